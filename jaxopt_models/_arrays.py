@@ -1,0 +1,92 @@
+"""Users' data as arrays, and the guards that keep a failed member's NaN to itself."""
+
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+AnyArray = Array | np.ndarray
+Tree = TypeVar("Tree")
+
+
+def as_array(name: str, value: Any) -> AnyArray:
+    """A real array from an array, list, series or frame. Missing values become NaN.
+
+    Host data stay in NumPy, because `jit` takes them faster than `jnp.asarray` does.
+    """
+    if isinstance(value, Array):
+        array: AnyArray = value
+    elif isinstance(value, np.ma.MaskedArray):
+        array = np.where(value.mask, np.nan, value.data)
+    else:
+        try:
+            array = np.asarray(value)
+            if array.dtype == object and not any(isinstance(item, str) for item in array.flat):
+                array = array.astype(float)
+        except jax.errors.TracerArrayConversionError:
+            array = jnp.asarray(value)
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"{name} must be a dense, rectangular array of numbers, none missing: {error}"
+            ) from None
+    if not (array.dtype.kind in "biuf" or jnp.issubdtype(array.dtype, jnp.floating)):
+        raise ValueError(
+            f"{name} must hold real numbers, but has dtype {array.dtype}. Encode any text first."
+        )
+    return array
+
+
+def as_rows(name: str, value: Any, columns: int | None = None) -> AnyArray:
+    """A matrix with one item a row. A 1-D array is one column, or one row if only that fits."""
+    array = as_array(name, value)
+    if array.ndim == 1:
+        array = array[:, None] if columns in (None, 1) else array[None, :]
+    if array.ndim != 2 or columns not in (None, array.shape[1]):
+        raise ValueError(
+            f"{name} must have shape (rows, {columns or 'columns'}), not {np.shape(value)}. "
+            "Use jax.vmap for a batch."
+        )
+    return array
+
+
+def as_vector(name: str, value: Any, length: int, *, broadcast: bool = False) -> AnyArray:
+    """A vector from a vector, a column or a row; with `broadcast`, from a scalar too."""
+    array = as_array(name, value)
+    if array.ndim == 0 and (broadcast or length == 1):
+        return array.reshape(1).repeat(length)
+    if array.shape not in ((length,), (length, 1), (1, length)):
+        raise ValueError(f"{name} must have shape ({length},), not {array.shape}.")
+    return array.reshape(length)
+
+
+def as_scalar(name: str, value: Any) -> AnyArray:
+    array = as_array(name, value)
+    if array.size != 1:
+        raise ValueError(f"{name} must be a scalar, not of shape {array.shape}. Use jax.vmap.")
+    return array.reshape(())
+
+
+def float_dtype(*arrays: AnyArray | None) -> np.dtype:
+    """The widest float dtype among the arrays, at least float32; JAX's default if there is none."""
+    sizes = [a.dtype.itemsize for a in arrays if a is not None and a.dtype.kind not in "biu"]
+    return jax.dtypes.canonicalize_dtype(np.float64 if max(sizes, default=8) > 4 else np.float32)
+
+
+def cast(tree: Tree, dtype: np.dtype) -> Tree:
+    return jax.tree.map(lambda a: a if a.dtype == dtype else a.astype(dtype), tree)
+
+
+def differentiable_if(ok: Array, tree: Tree) -> Tree:
+    """The same values; where `ok` is false no derivative passes, not even a NaN."""
+    return jax.tree.map(lambda a: jnp.where(ok, a, jax.lax.stop_gradient(a)), tree)
+
+
+def nan_unless(ok: Array, tree: Tree) -> Tree:
+    return jax.tree.map(lambda a: jnp.where(ok, a, jnp.nan), tree)
+
+
+def matmul(a: AnyArray, b: AnyArray) -> Array:
+    """A product at full precision: GPUs would otherwise round float32 operands to TF32."""
+    return jnp.matmul(a, b, precision="highest")

@@ -1,0 +1,58 @@
+"""Running a batch of iterative solves in pieces that suit the device."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+# Working-set sizes in bytes. A CPU is fastest while a piece stays in cache, and a small piece
+# waits less for its slowest member. An accelerator wants all that fits comfortably.
+_CPU_PIECE = 2**19
+_ACCELERATOR_PIECE = 2**30
+
+
+def map_in_pieces(fn: Callable[..., Any], batch: Any, member_bytes: int) -> Any:
+    """`jax.vmap(fn)(batch)`, a piece at a time.
+
+    The last piece overlaps the one before it, where `lax.map` would compile `fn` a second time.
+    """
+    size = len(jax.tree.leaves(batch)[0])
+    budget = _CPU_PIECE if jax.default_backend() == "cpu" else _ACCELERATOR_PIECE
+    pieces = -(-size // max(budget // member_bytes, 1))
+    if pieces <= 1:
+        return jax.vmap(fn)(batch)
+    piece = -(-size // pieces)
+    starts = jnp.minimum(jnp.arange(pieces) * piece, size - piece)
+
+    def run_piece(start: jax.Array) -> Any:
+        members = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, start, piece), batch)
+        return jax.vmap(fn)(members)
+
+    def join(a: jax.Array) -> jax.Array:
+        whole = (pieces - 1) * piece
+        return jnp.concatenate([a[:-1].reshape(whole, *a.shape[2:]), a[-1, whole - size :]])
+
+    return jax.tree.map(join, lax.map(run_piece, starts))
+
+
+def vmaps_in_pieces(fn: Callable[..., Any], member_bytes: int) -> Callable[..., Any]:
+    """`fn`, such that a caller's `jax.vmap` runs it through `map_in_pieces`.
+
+    The result has no derivative; stop the gradient of its arguments.
+    """
+    wrapped = jax.custom_batching.custom_vmap(fn)
+
+    @wrapped.def_vmap
+    def rule(_: int, batched: list[Any], *args: Any) -> tuple[Any, Any]:
+        leaves, structure = jax.tree.flatten(args)
+        mapped = {i: leaves[i] for i, flag in enumerate(jax.tree.leaves(batched)) if flag}
+
+        def member(own: dict[int, Any]) -> Any:
+            return fn(*structure.unflatten(own.get(i, leaf) for i, leaf in enumerate(leaves)))
+
+        out = map_in_pieces(member, mapped, member_bytes)
+        return out, jax.tree.map(lambda _: True, out)
+
+    return wrapped

@@ -1,0 +1,1 @@
+"""Poisson and logistic regression."""

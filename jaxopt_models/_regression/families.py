@@ -1,0 +1,117 @@
+"""The three likelihoods, row by row, as functions of the linear predictor η."""
+
+import dataclasses
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxopt_models._status import Status
+
+# From this count on, Stirling's series is exact to float64.
+_LARGE_COUNT = 16
+
+
+def _is_count(y: Array) -> Array:
+    return (y >= 0) & (y < jnp.inf)
+
+
+def _poisson_log_density(mean: Array, log_mean: Array, y: Array) -> Array:
+    """y log μ − μ − log y!, with the three huge terms of a large count cancelled on paper."""
+    direct = y * log_mean - mean - jax.lax.lgamma(y + 1)
+    large = y >= _LARGE_COUNT
+    count = jnp.where(large, y, _LARGE_COUNT)
+    log_count, inverse = jnp.log(count), 1 / count
+    log_ratio = jnp.where(large, log_mean - log_count, 0)
+    series = 1 / 12 - inverse**2 * (1 / 360 - inverse**2 * (1 / 1260 - inverse**2 / 1680))
+    stirling = (log_count + jnp.log(2 * jnp.pi)) / 2 + inverse * series
+    return jnp.where(large, count * (log_ratio - jnp.expm1(log_ratio)) - stirling, direct)
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Logistic:
+    """P(y = 1) = σ(η)."""
+
+    invalid_y: ClassVar = Status.INVALID_LABELS
+
+    def is_valid(self, y: Array) -> Array:
+        return (y >= 0) & (y <= 1)
+
+    def mean(self, eta: Array) -> Array:
+        return jax.nn.sigmoid(eta)
+
+    def link(self, mean: Array) -> Array:
+        return jnp.log(mean) - jnp.log1p(-mean)
+
+    def log_density(self, eta: Array, y: Array) -> Array:
+        # softplus(±η) = max(±η, 0) + log(1 + exp(−|η|)); one test of the sign serves all three
+        # terms, which keeps every derivative right at η = 0.
+        positive = eta > 0
+        size = jnp.where(positive, eta, -eta)
+        return -jnp.where(positive, 1 - y, y) * size - jnp.log1p(jnp.exp(-size))
+
+    def slope_and_curvature(self, eta: Array, y: Array) -> tuple[Array, Array]:
+        """The first two derivatives of −log_density, accurate in both tails."""
+        positive = eta > 0
+        odds = jnp.exp(jnp.where(positive, -eta, eta))
+        tail = odds / (1 + odds)
+        return jnp.where(positive, (1 - y) - tail, tail - y), tail * (1 - tail)
+
+    def escape(self, y: Array) -> Array:
+        """The direction (±1, or 0 for none) in which a row's likelihood rises for ever."""
+        return (y == 1).astype(y.dtype) - (y == 0).astype(y.dtype)
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class PoissonLog:
+    """y ~ Poisson(exp η)."""
+
+    invalid_y: ClassVar = Status.INVALID_COUNTS
+    is_valid = staticmethod(_is_count)
+
+    def mean(self, eta: Array) -> Array:
+        return jnp.exp(eta)
+
+    def link(self, mean: Array) -> Array:
+        return jnp.log(mean)
+
+    def log_density(self, eta: Array, y: Array) -> Array:
+        return _poisson_log_density(jnp.exp(eta), eta, y)
+
+    def slope_and_curvature(self, eta: Array, y: Array) -> tuple[Array, Array]:
+        mean = jnp.exp(eta)
+        return mean - y, mean
+
+    def escape(self, y: Array) -> Array:
+        return -(y == 0).astype(y.dtype)
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class PoissonIdentity:
+    """y ~ Poisson(η), with η ≥ 0."""
+
+    invalid_y: ClassVar = Status.INVALID_COUNTS
+    is_valid = staticmethod(_is_count)
+
+    def mean(self, eta: Array) -> Array:
+        return eta
+
+    def log_density(self, eta: Array, y: Array) -> Array:
+        # The stand-in for log 0 is only ever multiplied by y = 0.
+        log_mean = jnp.log(jnp.where(eta > 0, eta, jnp.finfo(eta.dtype).tiny))
+        impossible = (eta < 0) | ((eta == 0) & (y > 0))
+        return jnp.where(impossible, -jnp.inf, _poisson_log_density(eta, log_mean, y))
+
+
+CanonicalFamily = Logistic | PoissonLog
+Family = CanonicalFamily | PoissonIdentity
+
+
+def poisson_family(link: str) -> Family:
+    if link not in ("identity", "log"):
+        raise ValueError(f"link must be 'identity' or 'log', not {link!r}.")
+    return PoissonIdentity() if link == "identity" else PoissonLog()

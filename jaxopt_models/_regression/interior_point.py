@@ -1,0 +1,92 @@
+"""Newton steps for the identity link: a primal-dual interior-point rule.
+
+With zᵢ = yᵢ / μᵢ, or the multiplier of μᵢ ≥ 0 where yᵢ = 0, the optimum satisfies
+
+    Σ wᵢ (1 − zᵢ) xᵢ + penalty · β = 0,    zᵢ μᵢ = yᵢ,    z ≥ 0,  μ ≥ 0.
+
+Positive counts are their own barrier. Zero counts get a small stand-in that shrinks to nothing, by
+Mehrotra's predictor and corrector.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxopt_models._regression.problem import NewtonSolve, Problem
+from jaxopt_models._status import Status, first_status
+
+
+class Rows(NamedTuple):
+    mean: Array  # always positive; the linear predictor is mean + mismatch
+    ratio: Array  # z
+    mismatch: Array  # nonzero until the coefficients are feasible
+
+
+def _mean_count(problem: Problem) -> Array:
+    level = problem.average(problem.y)
+    return jnp.where(level > 0, level, 1)
+
+
+def _room(value: Array, change: Array) -> Array:
+    """The step length at which the first value reaches zero."""
+    return 1 / jnp.maximum((-change / value).max(), 1e-3)
+
+
+class InteriorPoint:
+    def start(self, problem: Problem, intercept: bool) -> tuple[Array, Rows, Array]:
+        """The first intercept, the rows' state and a status."""
+        live, count = problem.weights > 0, _mean_count(problem)
+        level = count - problem.average(problem.offset) if intercept else jnp.zeros_like(count)
+        eta = jnp.where(live, problem.offset + level, 1)
+        mean = jnp.where(live, jnp.maximum(jnp.abs(eta), count), 1)
+        return level, Rows(mean, jnp.ones_like(mean), eta - mean), jnp.int32(Status.NOT_CONVERGED)
+
+    def curvature(self, problem: Problem, rows: Rows) -> Array:
+        return rows.ratio / rows.mean
+
+    def step(
+        self, problem: Problem, beta: Array, rows: Rows, solve: NewtonSolve
+    ) -> tuple[Array, Rows, Array]:
+        mean, ratio, mismatch = rows
+        y, zero = problem.y, problem.y == 0
+        eps = float(jnp.finfo(y.dtype).eps)
+        count = _mean_count(problem)
+        tolerance = eps**0.8 * jnp.minimum(count, jnp.where(zero, jnp.inf, y).min())
+
+        def toward(target: Array) -> tuple[Array, Array, Array]:
+            d_beta, d_eta = solve(1 - (target - ratio * mismatch) / mean)
+            d_mean = d_eta + mismatch
+            return d_beta, d_mean, (target - ratio * d_mean) / mean - ratio
+
+        def gap(mean: Array, ratio: Array) -> Array:
+            return jnp.where(zero, mean * ratio, 0).sum() / jnp.maximum(zero.sum(dtype=y.dtype), 1)
+
+        _, d_mean, d_ratio = toward(y)
+        primal, dual = jnp.minimum(_room(mean, d_mean), 1), jnp.minimum(_room(ratio, d_ratio), 1)
+        now = jnp.maximum(gap(mean, ratio), tolerance / 8)
+        progress = gap(mean + primal * d_mean, ratio + dual * d_ratio) / now
+        stand_in = jnp.maximum(now * jnp.clip(progress, 0, 1) ** 3, tolerance / 8)
+        correction = jnp.minimum(primal, dual) * d_mean * d_ratio
+        d_beta, d_mean, d_ratio = toward(jnp.where(zero, stand_in, y) - correction)
+
+        caution = 1 - jnp.clip(now / count, 1e-4, 0.02)
+        primal = jnp.minimum(caution * _room(mean, d_mean), 1)
+        dual = jnp.minimum(caution * _room(ratio, d_ratio), 1)
+        new = Rows(mean + primal * d_mean, ratio + dual * d_ratio, (1 - primal) * mismatch)
+
+        # A full dual step makes the gradient vanish, and a full primal step the mismatch.
+        feasible = jnp.abs(new.mismatch).max() <= eps * tolerance
+        residual = jnp.abs(new.mean * new.ratio - y) - jnp.where(zero, tolerance, eps**0.8 * y)
+        solved = feasible & (dual == 1) & (residual.max() <= 0)
+        # Multipliers that grow without limit while a mean stays out of reach: Farkas's lemma.
+        stuck = (new.mean + new.mismatch <= 0) & (new.ratio > 1 / eps)
+        code = first_status(
+            (solved, Status.SOLVED),
+            (
+                (stuck & ~zero).any() | ((stuck & (new.mismatch < -tolerance)).any()),
+                Status.INFEASIBLE,
+            ),
+            default=Status.NOT_CONVERGED,
+        )
+        return beta + primal * d_beta, new, code

@@ -1,0 +1,97 @@
+"""Linear predictors and log-likelihoods of given coefficients."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxopt_models._arrays import (
+    as_scalar,
+    as_vector,
+    cast,
+    differentiable_if,
+    float_dtype,
+    matmul,
+    nan_unless,
+)
+from jaxopt_models._regression.data import Data, as_data, data_status
+from jaxopt_models._regression.families import Family, Logistic, PoissonIdentity, poisson_family
+from jaxopt_models._status import Status, raise_if_invalid
+
+
+def predictor_rounding(coef: Array, intercept: Array, X: Array, offset: Array) -> Array:
+    """How far rounding can move each row's X @ coef + intercept + offset."""
+    magnitude = (jnp.abs(X) * jnp.abs(coef)[None]).sum(1) + jnp.abs(intercept) + jnp.abs(offset)
+    return jax.lax.stop_gradient(jnp.finfo(X.dtype).eps * magnitude)
+
+
+def linear_predictor(
+    family: Family, coef: Array, intercept: Array, X: Array, offset: Array
+) -> Array:
+    eta = matmul(X, coef) + intercept + offset
+    if not isinstance(family, PoissonIdentity):
+        return eta
+    # A mean of exactly 0 often rounds to just below it, and must not become impossible.
+    rounding = predictor_rounding(coef, intercept, X, offset)
+    slack = 4 * jnp.max(rounding, where=jnp.isfinite(rounding), initial=0)
+    return jnp.where((eta < 0) & (eta >= -slack), eta - jax.lax.stop_gradient(eta), eta)
+
+
+def usable_rows(family: Family, coef: Array, intercept: Array, data: Data) -> Array:
+    """Weighted rows, and the rows of zero weight whose weight has a finite derivative."""
+    eta = matmul(data.X, coef) + intercept + data.row_offsets()
+    finite = jnp.isfinite(family.log_density(eta, data.y)) & jnp.isfinite(eta)
+    return (data.weights != 0) | (finite & family.is_valid(data.y))
+
+
+def log_likelihood(family: Family, coef: Array, intercept: Array, data: Data) -> Array:
+    usable: Array | bool = True
+    if data.weights is not None:
+        usable = usable_rows(family, coef, intercept, data)
+        data = data.keep_rows(usable)
+    eta = linear_predictor(family, coef, intercept, data.X, data.row_offsets())
+    return (data.row_weights() * family.log_density(jnp.where(usable, eta, 1), data.y)).sum()
+
+
+@jax.jit
+def _checked(family: Family, coef: Array, intercept: Array, data: Data) -> tuple[Array, Array]:
+    code = data_status(family, data)
+    ok = (code == Status.SOLVED) & jnp.isfinite(coef).all() & jnp.isfinite(intercept)
+    value = log_likelihood(family, *differentiable_if(ok, (coef, intercept, data)))
+    return nan_unless(ok, value), code
+
+
+def _evaluate(family: Family, coef: Any, intercept: Any, data: Data) -> Array:
+    coef = as_vector("coef", coef, data.X.shape[1])
+    arguments = coef, as_scalar("intercept", intercept), data
+    value, code = _checked(family, *cast(arguments, float_dtype(coef, *data)))
+    raise_if_invalid(code)
+    return value
+
+
+def poisson_log_likelihood(
+    coef: Any, intercept: Any, X: Any, y: Any, *, link: str, weights: Any = None, offset: Any = None
+) -> Array:
+    """Σ wᵢ (yᵢ log μᵢ − μᵢ − log yᵢ!), where link(μ) = X @ coef + intercept + offset.
+
+    With `link="identity"` the value is −inf if a mean is negative, or zero where y > 0.
+    Invalid data raise `ValueError`, or give NaN when traced.
+
+    >>> float(poisson_log_likelihood([2.0], 0.0, [[0.0], [1.0]], [0, 0], link="identity"))
+    -2.0
+    """
+    return _evaluate(poisson_family(link), coef, intercept, as_data(X, y, weights, offset))
+
+
+def logistic_log_likelihood(
+    coef: Any, intercept: Any, X: Any, y: Any, *, weights: Any = None, offset: Any = None
+) -> Array:
+    """Σ wᵢ (yᵢ ηᵢ − log(1 + exp ηᵢ)), where η = X @ coef + intercept + offset.
+
+    Invalid data raise `ValueError`, or give NaN when traced.
+
+    >>> float(logistic_log_likelihood([1000.0], 0.0, [[1.0], [2.0]], [0, 1]))
+    -1000.0
+    """
+    return _evaluate(Logistic(), coef, intercept, as_data(X, y, weights, offset))

@@ -1,0 +1,109 @@
+"""The Newton iteration that every family shares.
+
+Each step solves (Zᵀ diag(w · curvature) Z + penalty) Δ = −gradient by Cholesky. That squares the
+condition number, which float32 cannot afford on correlated columns, near a boundary or near
+separation. So when a pivot becomes small, the columns are whitened by the current Hessian and the
+iteration goes on in that basis.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.linalg import cho_solve, solve_triangular
+
+from jaxopt_models._arrays import matmul
+from jaxopt_models._regression.families import Family, PoissonIdentity
+from jaxopt_models._regression.interior_point import InteriorPoint
+from jaxopt_models._regression.line_search import LineSearch
+from jaxopt_models._regression.problem import Problem
+from jaxopt_models._status import Status, first_status
+
+MAX_STEPS = 200
+_MAX_BASES = 16
+
+
+class Iterate(NamedTuple):
+    beta: Array
+    rows: Any  # the step rule's own state
+    code: Array  # NOT_CONVERGED while the iteration runs
+    steps: Array
+    hessian: Array  # in the current basis
+    needs_basis: Array
+
+
+def hessian(design: Array, curvature: Array, penalty: Array) -> Array:
+    return matmul(design * curvature[None], design.T) + penalty
+
+
+def penalty_in_basis(basis: Array, penalty: Array) -> Array:
+    return matmul(basis * penalty[None], basis.T)
+
+
+def cholesky(matrix: Array, shift: float) -> Array:
+    """The factor of the matrix with its diagonal raised by the fraction `shift`."""
+    lift = shift * jnp.diag(matrix) + jnp.finfo(matrix.dtype).tiny ** 0.9
+    return lax.linalg.cholesky(matrix + jnp.diag(lift), symmetrize_input=False)
+
+
+def minimize(
+    family: Family, problem: Problem, intercept: bool, code: Array
+) -> tuple[Iterate, Array]:
+    """The last iterate and its basis. Nothing is done unless the input's `code` is SOLVED."""
+    rule: Any = InteriorPoint() if isinstance(family, PoissonIdentity) else LineSearch(family)
+    size, dtype = len(problem.design), problem.design.dtype
+    eps = float(jnp.finfo(dtype).eps)
+
+    def running(state: Iterate) -> Array:
+        return (state.code == Status.NOT_CONVERGED) & (state.steps < MAX_STEPS)
+
+    def iterate_in_basis(carry: tuple[Iterate, Array, Array]) -> tuple[Iterate, Array, Array]:
+        state, basis, bases = carry
+        basis = solve_triangular(cholesky(state.hessian, eps**0.5), basis, lower=True)
+        design = matmul(basis, problem.design)
+        penalty = penalty_in_basis(basis, problem.penalty)
+        noise = 2 * matmul(jnp.abs(basis), problem.resolution)
+
+        def step(state: Iterate) -> Iterate:
+            curvature = problem.weights * rule.curvature(problem, state.rows)
+            matrix = hessian(design, curvature, penalty)
+            factor = cholesky(matrix, eps)
+            pull = matmul(basis, problem.penalty * state.beta)
+
+            def solve(slope: Array) -> tuple[Array, Array]:
+                gradient = matmul(design, problem.weights * slope) + pull
+                change = -cho_solve((factor, True), gradient)
+                return matmul(change, basis), matmul(change, design)
+
+            beta, rows, code = rule.step(problem, state.beta, state.rows, solve)
+            pivots = jnp.diag(factor) ** 2
+            trusted = (pivots > 1000 * eps * jnp.diag(matrix)).all()
+            # A column is redundant if the others leave nothing of it but rounding error.
+            redundant = (pivots <= noise**2 * curvature.sum()) | (jnp.diag(matrix) == 0)
+            code = first_status(
+                ((state.steps == 0) & redundant.any(), Status.RANK_DEFICIENT),
+                (~trusted, Status.NOT_CONVERGED),
+                default=code,
+            )
+            beta, rows = jax.tree.map(
+                lambda new, old: jnp.where(trusted, new, old), (beta, rows), state[:2]
+            )
+            return Iterate(
+                beta, rows, code, jnp.where(trusted, state.steps + 1, state.steps), matrix, ~trusted
+            )
+
+        state = state._replace(needs_basis=jnp.array(False))
+        state = lax.while_loop(lambda s: running(s) & ~s.needs_basis, step, state)
+        return state, basis, bases + 1
+
+    level, rows, start_code = rule.start(problem, intercept)
+    identity = jnp.eye(size, dtype=dtype)
+    code = jnp.where(code == Status.SOLVED, start_code, code)
+    first = Iterate(level * identity[0], rows, code, jnp.int32(0), identity, jnp.array(False))
+    state, basis, _ = lax.while_loop(
+        lambda carry: running(carry[0]) & (carry[2] < _MAX_BASES),
+        iterate_in_basis,
+        (first, identity, jnp.int32(0)),
+    )
+    return state, basis

@@ -1,0 +1,141 @@
+"""How a solve ended: one code per batch member, each with a sentence."""
+
+import dataclasses
+import enum
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+
+class Status(enum.IntEnum):
+    """The ways a solve can end. Compare with `result.status == Status.SEPARATED`."""
+
+    message: str
+
+    def __new__(cls, code: int, message: str = "") -> Self:
+        member = int.__new__(cls, code)
+        member._value_, member.message = code, message
+        return member
+
+    def __str__(self) -> str:
+        return self.message
+
+    SOLVED = 0, "Solved: the optimality conditions hold."
+    NOT_CONVERGED = (
+        1,
+        "Optimality could not be confirmed at this precision. Use float64 (jax_enable_x64).",
+    )
+    SEPARATED = (
+        2,
+        "The data are separated: the likelihood keeps rising as some coefficients go to infinity. "
+        "Set l2 > 0 or drop the separating columns; if y holds only zeros or one class, add data.",
+    )
+    RANK_DEFICIENT = (
+        3,
+        "The coefficients are not unique: at this precision the columns of X are constant, "
+        "collinear or more than the rows. Drop columns, set l2 > 0 or use float64.",
+    )
+    INFEASIBLE = (
+        4,
+        "No coefficients keep every mean nonnegative, and positive where y > 0. "
+        "Fit an intercept or use link='log'.",
+    )
+    INCONSISTENT = (
+        5,
+        "No concave nondecreasing utility agrees with these preferences. "
+        "Remove or weaken the pairs that conflict.",
+    )
+    SLOPE_TOO_SMALL = (
+        6,
+        "Every utility that agrees with these preferences is steeper than max_slope. Raise it.",
+    )
+
+    # Codes from 100 mean invalid input, and raise ValueError when they are concrete.
+    INVALID_X = 100, "X holds NaN or inf. Fill those rows or give them zero weight."
+    INVALID_COUNTS = 101, "y holds a negative, NaN or infinite count. Counts must be at least 0."
+    INVALID_LABELS = 102, "y holds NaN or a value outside [0, 1]. Code the classes as 0 and 1."
+    INVALID_WEIGHTS = 103, "weights must be finite and nonnegative, and not all zero."
+    INVALID_OFFSET = 104, "offset holds NaN or inf. Fill those rows or give them zero weight."
+    INVALID_L2 = 105, "l2 must be finite and nonnegative."
+    INVALID_BASKETS = 106, "baskets holds NaN or inf. Every quantity must be finite."
+    INVALID_STRICT = 107, "strict holds an index out of range. Use row numbers of baskets, from 0."
+    INVALID_WEAK = 108, "weak holds an index out of range. Use row numbers of baskets, from 0."
+    INVALID_QUERIES = 109, "queries holds NaN or inf. Every quantity must be finite."
+    INVALID_REFERENCE = 110, "reference holds NaN or inf. Every quantity must be finite."
+    INVALID_MAX_SLOPE = 111, "max_slope must be finite and nonnegative. Pass None for no limit."
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class StatusArray:
+    """One `Status` per batch member. Compares and indexes like `code`; prints as sentences."""
+
+    code: Array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.code.shape
+
+    def __eq__(self, other: Any) -> Any:
+        return self.code == getattr(other, "code", other)
+
+    def __ne__(self, other: Any) -> Any:
+        return ~(self == other)
+
+    def __getitem__(self, index: Any) -> "StatusArray":
+        return StatusArray(self.code[index])
+
+    def __iter__(self) -> Any:
+        return map(StatusArray, self.code)
+
+    def __int__(self) -> int:
+        return int(self.code)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.code, dtype, copy=copy)
+
+    def __repr__(self) -> str:
+        if not is_concrete(self.code):
+            return f"StatusArray({self.code!r})"
+        if self.code.ndim == 0:
+            return str(Status(int(self)))
+        tally = zip(*np.unique(self.code, return_counts=True), strict=True)
+        return "\n".join(f"{count} of {self.code.size}: {Status(code)}" for code, count in tally)
+
+
+class Result:
+    """Base of the result types: `ok` follows from `status`."""
+
+    status: StatusArray
+
+    @property
+    def ok(self) -> Array:
+        """Whether an answer exists and was checked to be optimal."""
+        return self.status == Status.SOLVED
+
+
+def is_concrete(value: Any) -> bool:
+    return isinstance(value, Array | np.ndarray) and not isinstance(value, jax.core.Tracer)
+
+
+def first_status(*cases: tuple[ArrayLike, ArrayLike], default: ArrayLike = Status.SOLVED) -> Array:
+    """The code paired with the first condition that holds."""
+    code = jnp.asarray(default, jnp.int32)
+    for condition, status in reversed(cases):
+        code = jnp.where(condition, jnp.asarray(status, jnp.int32), code)
+    return code
+
+
+def first_failure(*codes: Array) -> Array:
+    """The first code that is not SOLVED."""
+    return first_status(*((code != Status.SOLVED, code) for code in codes))
+
+
+def raise_if_invalid(code: Array) -> None:
+    """Input is checked once, inside the compiled program; a concrete fault is raised here."""
+    if is_concrete(code) and (worst := np.asarray(code).max()) >= Status.INVALID_X:
+        raise ValueError(Status(worst).message)

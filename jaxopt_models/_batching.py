@@ -9,7 +9,7 @@ from jax import lax
 
 # Working-set sizes in bytes. A CPU is fastest while a piece stays in cache, and a small piece
 # waits less for its slowest member. An accelerator wants all that fits comfortably.
-_CPU_PIECE = 2**19
+_CPU_PIECE = 2**20
 _ACCELERATOR_PIECE = 2**30
 
 

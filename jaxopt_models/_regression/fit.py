@@ -93,7 +93,7 @@ def _fit(family: Family, data: Data, l2: Array, fit_intercept: bool) -> Fit:
     solution, code, steps = solve(*lax.stop_gradient((data, l2)))
     ok = code == Status.SOLVED
     data, l2 = differentiable_if(ok, (data, l2))
-    beta = differentiable_beta(family, solution, data, l2, fit_intercept)
+    beta = differentiable_beta(family, fit_intercept, solution, data, l2)
     coef, intercept = solution.scaling.restore(beta, fit_intercept)
     if isinstance(family, PoissonIdentity) and fit_intercept:
         intercept = _keep_means_nonnegative(coef, intercept, data)

@@ -10,20 +10,20 @@ The last form also holds on rows whose mean is held at 0, so active constraints 
 their own.
 """
 
+import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import cho_solve
 
 from jaxopt_models._arrays import matmul
 from jaxopt_models._regression.data import Data
 from jaxopt_models._regression.families import Family, PoissonIdentity
+from jaxopt_models._regression.hessian import hessian, penalty_in_basis, whitener
 from jaxopt_models._regression.interior_point import Rows
 from jaxopt_models._regression.likelihood import usable_rows
-from jaxopt_models._regression.newton import cholesky, hessian, penalty_in_basis
 from jaxopt_models._regression.problem import Scaling
 
 Unknowns = tuple[Array, Array]
@@ -36,10 +36,22 @@ class Solution(NamedTuple):
     scaling: Scaling
 
 
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def differentiable_beta(
-    family: Family, solution: Solution, data: Data, l2: Array, intercept: bool
+    family: Family, intercept: bool, solution: Solution, data: Data, l2: Array
 ) -> Array:
     """`solution.beta`, with derivatives in the data and the penalty."""
+    return solution.beta
+
+
+@differentiable_beta.defjvp
+def _differentiate(family: Family, intercept: bool, primals: Any, tangents: Any) -> Any:
+    # custom_root alone would trace its linear solve even for a fit that is never differentiated.
+    root = functools.partial(_root, family, intercept, primals[0])
+    return jax.jvp(root, primals[1:], tangents[1:])
+
+
+def _root(family: Family, intercept: bool, solution: Solution, data: Data, l2: Array) -> Array:
     beta, rows, basis, scaling = solution
     usable: Array | bool = True
     if data.weights is not None:
@@ -78,11 +90,12 @@ def differentiable_beta(
             pivot, refinements = jnp.ones_like(y), 2
             curvature = family.slope_and_curvature(eta, y)[1]
         matrix = hessian(whitened, weights * curvature, penalty_in_basis(basis, penalty))
-        factor = cholesky(matrix, eps)
+        whiten = whitener(matrix, eps)
 
         def eliminate(gradient: Array, row_terms: Array) -> Unknowns:
             shift = row_terms / pivot
-            change = cho_solve((factor, True), gradient - matmul(whitened, weights * shift))
+            reduced = gradient - matmul(whitened, weights * shift)
+            change = matmul(matmul(whiten, reduced), whiten)
             return matmul(change, basis), shift + curvature * matmul(change, whitened)
 
         answer = eliminate(*rhs)

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxopt_models._arrays import matmul
 from jaxopt_models._regression.families import CanonicalFamily
 from jaxopt_models._regression.problem import NewtonSolve, Problem
 from jaxopt_models._status import Status, first_status
@@ -47,10 +48,12 @@ class LineSearch:
         reach = jnp.abs(d_eta).max()
         eps = float(jnp.finfo(eta.dtype).eps)
 
+        def along_step(slope: Array, beta: Array) -> Array:
+            return matmul(problem.weights * d_eta, slope) + matmul(problem.penalty * d_beta, beta)
+
         def derivative(length: Array | float) -> Array:
             slope = self.family.slope_and_curvature(eta + length * d_eta, problem.y)[0]
-            pull = problem.penalty * (beta + length * d_beta)
-            return (problem.weights * slope * d_eta).sum() + (pull * d_beta).sum()
+            return along_step(slope, beta + length * d_beta)
 
         # The search reads derivatives, since differences of float32 losses drown in rounding.
         def overshoots(trial: tuple[Array, Array]) -> Array:
@@ -63,7 +66,7 @@ class LineSearch:
             length = length * jnp.clip(0.95 * secant, 0.2, 0.95)
             return length, derivative(length)
 
-        decrement = -derivative(0.0)
+        decrement = -along_step(slope, beta)
         length, _ = lax.while_loop(overshoots, shorten, (jnp.ones_like(reach), derivative(1.0)))
 
         noise = jnp.sqrt((problem.weights**2 * (slope**2 + curvature**2)).sum())

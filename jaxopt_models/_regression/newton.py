@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import cho_solve, solve_triangular
 
 from jaxopt_models._arrays import matmul
 from jaxopt_models._regression.families import Family, PoissonIdentity
+from jaxopt_models._regression.hessian import hessian, penalty_in_basis, whitener
 from jaxopt_models._regression.interior_point import InteriorPoint
 from jaxopt_models._regression.line_search import LineSearch
 from jaxopt_models._regression.problem import Problem
@@ -33,20 +33,6 @@ class Iterate(NamedTuple):
     needs_basis: Array
 
 
-def hessian(design: Array, curvature: Array, penalty: Array) -> Array:
-    return matmul(design * curvature[None], design.T) + penalty
-
-
-def penalty_in_basis(basis: Array, penalty: Array) -> Array:
-    return matmul(basis * penalty[None], basis.T)
-
-
-def cholesky(matrix: Array, shift: float) -> Array:
-    """The factor of the matrix with its diagonal raised by the fraction `shift`."""
-    lift = shift * jnp.diag(matrix) + jnp.finfo(matrix.dtype).tiny ** 0.9
-    return lax.linalg.cholesky(matrix + jnp.diag(lift), symmetrize_input=False)
-
-
 def minimize(
     family: Family, problem: Problem, intercept: bool, code: Array
 ) -> tuple[Iterate, Array]:
@@ -60,7 +46,7 @@ def minimize(
 
     def iterate_in_basis(carry: tuple[Iterate, Array, Array]) -> tuple[Iterate, Array, Array]:
         state, basis, bases = carry
-        basis = solve_triangular(cholesky(state.hessian, eps**0.5), basis, lower=True)
+        basis = matmul(whitener(state.hessian, eps**0.5), basis)
         design = matmul(basis, problem.design)
         penalty = penalty_in_basis(basis, problem.penalty)
         noise = 2 * matmul(jnp.abs(basis), problem.resolution)
@@ -68,16 +54,16 @@ def minimize(
         def step(state: Iterate) -> Iterate:
             curvature = problem.weights * rule.curvature(problem, state.rows)
             matrix = hessian(design, curvature, penalty)
-            factor = cholesky(matrix, eps)
+            whiten = whitener(matrix, eps)
             pull = matmul(basis, problem.penalty * state.beta)
 
             def solve(slope: Array) -> tuple[Array, Array]:
                 gradient = matmul(design, problem.weights * slope) + pull
-                change = -cho_solve((factor, True), gradient)
+                change = -matmul(matmul(whiten, gradient), whiten)
                 return matmul(change, basis), matmul(change, design)
 
             beta, rows, code = rule.step(problem, state.beta, state.rows, solve)
-            pivots = jnp.diag(factor) ** 2
+            pivots = jnp.diag(whiten) ** -2
             trusted = (pivots > 1000 * eps * jnp.diag(matrix)).all()
             # A column is redundant if the others leave nothing of it but rounding error.
             redundant = (pivots <= noise**2 * curvature.sum()) | (jnp.diag(matrix) == 0)

@@ -1,0 +1,1 @@
+"""What concavity, monotonicity and stated preferences imply about a utility."""

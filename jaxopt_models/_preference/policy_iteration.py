@@ -1,0 +1,156 @@
+"""The least utility values that agree with the data, given u(target) = 0.
+
+They are the least solution of u ≥ T(u), where T(u)ᵢ is the best of basket i's moves: a pair, worth
+uⱼ plus its margin, or the envelope of u at aᵢ. Policy iteration finds it: choose each basket's best
+move, solve the linear system of those moves, and repeat until no move gains.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxopt_models._preference.derivatives import first_order_only
+from jaxopt_models._preference.markov_chain import Chain, factorize
+from jaxopt_models._preference.preferences import Pairs
+from jaxopt_models._preference.projected_gradient import Mixture, best_mixture
+from jaxopt_models._status import Status, first_status
+
+
+class Values(NamedTuple):
+    """Each value as a sum of two floats.
+
+    Consistent data can need values of 1e8 and more, whose margins of 1 still decide the policy.
+    """
+
+    high: Array
+    low: Array
+
+    def above(self, basket: Array) -> Array:
+        return (self.high - self.high[basket]) + (self.low - self.low[basket])
+
+    def plus(self, change: Array) -> "Values":
+        change += self.low
+        high = self.high + change
+        absorbed = high - self.high
+        return Values(high, (self.high - (high - absorbed)) + (change - absorbed))
+
+
+class Move(NamedTuple):
+    mixture: Mixture
+    reward: Array
+
+    def gain(self, values: Array) -> Array:
+        return self.mixture.mean(values) + self.reward
+
+
+class Solution(NamedTuple):
+    values: Values  # (m + 1,), the target last
+    policy: Move
+    chain: Chain
+    slopes: Array  # (m, n) a supporting plane at each basket
+    code: Array
+
+
+def _jump(destination: Array | int, reward: Array, overshoot: Array, slope: Array) -> Move:
+    size = len(slope) + 1
+    shares = jnp.eye(size, dtype=slope.dtype)[0]
+    return Move(Mixture(jnp.full(size, destination, jnp.int32), shares, overshoot, slope), reward)
+
+
+def _choose(condition: Array, first: Move, second: Move) -> Move:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), first, second)
+
+
+def least_values(points: Array, pairs: Pairs, active: Array, max_slope: Array | None) -> Solution:
+    """Solve for the active points; `points` is (n, m + 1), with the target last.
+
+    Every basket starts with a jump to the target. Under `max_slope` that is a real move, at a
+    price. Otherwise it is free, and says that active baskets are worth at least 0.
+    """
+    goods, count = points.shape[0], points.shape[1] - 1
+    baskets = jnp.arange(count, dtype=jnp.int32)
+    eps = float(jnp.finfo(points.dtype).eps)
+    zeros = jnp.zeros(goods, points.dtype)
+
+    def jump_to_target(basket: Array) -> Move:
+        if max_slope is None:
+            return _jump(count, zeros[0], zeros, zeros)
+        overshoot = jnp.maximum(points[:, -1] - points[:, basket], 0)
+        slope = jnp.where(overshoot > 0, max_slope, 0)
+        return _jump(count, -(overshoot * max_slope).sum(), overshoot, slope)
+
+    def improve(values: Values, basket: Array, move: Move, slope: Array) -> tuple[Any, ...]:
+        relative, x = values.above(basket), points[:, basket]
+        mixture, bounded, verified = best_mixture(
+            points, x, active, relative, max_slope, slope, skip=~active[basket]
+        )
+        mix = Move(mixture, zeros[0] - mixture.cost(max_slope))
+        margins = pairs.strict[basket].astype(x.dtype)
+        offers = jnp.where(pairs.stated[basket] & active[:-1], relative[:-1] + margins, -jnp.inf)
+        partner = offers.argmax()
+        pair = _jump(partner, margins[partner], zeros, zeros)
+
+        # A gain counts only for what exceeds its rounding error.
+        spans = (mixture.slope * mixture.mean(jnp.abs(points - x[:, None]))).sum()
+        mix_gain = mix.gain(relative) - 16 * eps * (mixture.mean(jnp.abs(relative)) + spans)
+        pair_gain = offers[partner] - 16 * eps * jnp.abs(relative[partner])
+        noise = jnp.abs(move.gain(relative)) + eps * eps * jnp.abs(values.high).max()
+        better = active[basket] & (jnp.maximum(mix_gain, pair_gain) > 4 * noise)
+        move = _choose(better, _choose(mix_gain > pair_gain, mix, pair), move)
+        return move, mixture.slope, better, (bounded & verified) | ~active[basket]
+
+    def evaluate(values: Values, policy: Move) -> tuple[Values, Chain]:
+        members, shares = policy.mixture.members, policy.mixture.shares
+        transitions = jnp.zeros((count, count + 1), points.dtype)
+        chain = factorize(transitions.at[baskets[:, None], members].add(shares))
+
+        def refine(_: Array, values: Values) -> Values:
+            gains = jax.vmap(lambda i, move: move.gain(values.above(i)))(baskets, policy)
+            return values.plus(chain.total(gains))
+
+        return lax.fori_loop(0, 4, refine, values), chain
+
+    def one_round(carry: tuple[Solution, Array, Array]) -> tuple[Solution, Array, Array]:
+        (values, policy, _, slopes, _), _, rounds = carry
+        values, chain = evaluate(values, policy)
+        sound = chain.absorbs() & jnp.isfinite(values.high).all()
+        policy, slopes, better, verified = jax.vmap(improve, (None, 0, 0, 0))(
+            values, baskets, policy, slopes
+        )
+        # A cycle that gains for ever is a contradiction; the classes have ruled out all others.
+        cycle = Status.NOT_CONVERGED if max_slope is None else Status.SLOPE_TOO_SMALL
+        code = first_status((~sound, cycle), (better.any() | ~verified.all(), Status.NOT_CONVERGED))
+        return Solution(values, policy, chain, slopes, code), sound & better.any(), rounds + 1
+
+    nothing = jnp.zeros(count + 1, points.dtype)
+    start = Solution(
+        values=Values(nothing, nothing),
+        policy=jax.vmap(jump_to_target)(baskets),
+        chain=Chain(jnp.eye(count, dtype=points.dtype)),
+        slopes=jnp.zeros((count, goods), points.dtype),
+        code=jnp.int32(Status.SOLVED),
+    )
+    return lax.while_loop(
+        lambda carry: carry[1] & (carry[2] < count + 50),
+        one_round,
+        (start, active.any(), jnp.int32(0)),
+    )[0]
+
+
+@jax.custom_jvp
+def differentiable(
+    values: Array, solution: Solution, points: Array, max_slope: Array | None
+) -> Array:
+    """`values`, with the derivative that the solution's values have under its final policy."""
+    return values
+
+
+@differentiable.defjvp
+def _differentiate(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    values, solution, *inputs = primals
+    d_points, d_max_slope = tangents[2:]
+    change = jax.vmap(Mixture.height_change, (0, None, 1, None))
+    d_rewards = change(solution.policy.mixture, d_points, d_points[:, :-1], d_max_slope)
+    return first_order_only(values, inputs), solution.chain.total(d_rewards)

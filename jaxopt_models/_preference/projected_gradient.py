@@ -1,0 +1,214 @@
+"""The envelope problem, solved exactly by projected gradient.
+
+The concave nondecreasing envelope of values cⱼ at points aⱼ has, at x, the height
+
+    minimise t   subject to   t + g · (aⱼ − x) ≥ cⱼ for all j,   0 ≤ g ≤ max_slope.
+
+This is Rosen's gradient projection. From a feasible (t, g), follow the gradient, projected onto
+the constraints in hand (the support), as far as the next constraint, and add that one. The support
+is pruned by Lawson and Hanson's rule, so the projected gradient shortens at every addition, and
+ties and collinear baskets cannot make it cycle. It ends in one of two certificates:
+
+- The projected gradient vanishes. Its multipliers are then the weights of the best mixture of
+  points that x dominates.
+- Nothing blocks it. Then x dominates no mixture, and the envelope there is −∞.
+
+The constraints are numbered: the points, then g ≥ 0, then g ≤ max_slope.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+EMPTY = -1
+
+
+class Envelope(NamedTuple):
+    """One problem. Points lie along the last axis."""
+
+    points: Array  # (n, m)
+    x: Array  # (n,)
+    available: Array  # (m,) the points that count
+    level: Array  # (m,) the coefficient of t in each point's constraint, 1 or 0
+    values: Array | None = None  # (m,); None for all zero
+    max_slope: Array | None = None  # (n,)
+
+
+class Descent(NamedTuple):
+    position: Array  # (t, g)
+    support: Array  # (n + 1,) constraint numbers, or EMPTY
+    weights: Array  # (n + 1,) their multipliers
+    bounded: Array  # the projected gradient vanished
+    finished: Array  # one of the two certificates was reached
+
+
+def _dot(a: Array, b: Array) -> Array:
+    # These vectors are so short that products written out fuse, and beat a matrix product.
+    return sum((a[k] * b[k] for k in range(1, len(a))), a[0] * b[0])
+
+
+def _normals(problem: Envelope, support: Array) -> Array:
+    """The support's constraint gradients, one a column; zero for an empty slot."""
+    goods, count = problem.points.shape
+    is_point = (support >= 0) & (support < count)
+    index = jnp.clip(support, 0, count - 1)
+    offsets = problem.points[:, index] - problem.x[:, None]
+    bound = support[None] - count - jnp.arange(goods)[:, None]
+    axes = (bound == 0).astype(offsets.dtype) - (bound == goods).astype(offsets.dtype)
+    level = (is_point & problem.level[index]).astype(offsets.dtype)
+    return jnp.concatenate([level[None], jnp.where(is_point[None], offsets, axes)])
+
+
+def _project(normals: Array) -> tuple[Array, Array]:
+    """Multipliers μ that bring normals @ μ nearest to the gradient e₀, and the rest, negated."""
+    size = len(normals)
+    identity = jnp.eye(size, dtype=normals.dtype)
+
+    def orthogonalize(k: Array, work: Array) -> Array:
+        # Modified Gram-Schmidt. The lower half records each column as a sum of normals.
+        column = lax.dynamic_index_in_dim(work, k, 1, allow_negative_indices=False)
+        norm = _dot(column[:size], column[:size])
+        overlap = _dot(column[:size], work[:size]) / jnp.where(norm > 0, norm, 1)
+        return work - column * jnp.where(jnp.arange(size) > k, overlap, 0)[None]
+
+    work = lax.fori_loop(0, size - 1, orthogonalize, jnp.concatenate([normals, identity]))
+    basis, recipe = work[:size], work[size:]
+    norms = _dot(basis, basis)
+    dual_basis = basis / jnp.where(norms > 0, norms, 1)[None]
+
+    # Near the end the projected gradient is tiny, and its direction must still be right.
+    weights = _dot(recipe.T, dual_basis[0])
+    direction = _dot(normals.T, weights) - identity[0]
+    for _ in range(2):
+        excess = _dot(dual_basis, direction)
+        weights, direction = weights - _dot(recipe.T, excess), direction - _dot(basis.T, excess)
+    return weights, direction
+
+
+def _apply(problem: Envelope, vector: Array) -> Array:
+    """Every constraint's gradient times `vector`."""
+    rise = _dot(vector[1:], problem.points - problem.x[:, None])
+    return jnp.concatenate([jnp.where(problem.level, vector[0], 0) + rise, vector[1:], -vector[1:]])
+
+
+def _floors(problem: Envelope) -> Array:
+    assert problem.values is not None
+    zeros = jnp.zeros_like(problem.x)
+    ceiling = zeros if problem.max_slope is None else problem.max_slope
+    return jnp.concatenate([problem.values, zeros, -ceiling])
+
+
+def descend(problem: Envelope, slope: Array | None = None, *, skip: Array | bool = False) -> Descent:
+    """Solve the problem from g = `slope`, or 0."""
+    goods, count = problem.points.shape
+    dtype = problem.x.dtype
+    eps, tiny = float(jnp.finfo(dtype).eps), float(jnp.finfo(dtype).tiny)
+    available = jnp.concatenate(
+        [problem.available, jnp.ones(goods, bool), jnp.full(goods, problem.max_slope is not None)]
+    )
+    # A constraint whose rate along the direction is within this many roundings of 0 is parallel to
+    # it. A point of level 0 needs more room: rounding alone must not open a way past it.
+    distance = jnp.abs(problem.points - problem.x[:, None]).sum(0)
+    play = jnp.where(problem.level, 2 * distance, 64 * (distance + jnp.abs(problem.x).sum()))
+    play = eps * jnp.concatenate([play, jnp.full(2 * goods, 2, dtype)])
+
+    def step(carry: tuple[Descent, Array]) -> tuple[Descent, Array]:
+        (position, support, weights, _, _), steps = carry
+        normals = _normals(problem, support)
+        wanted, direction = _project(normals)
+
+        # Move the multipliers toward the wanted ones, and drop the first that reaches zero.
+        negative = wanted < 0
+        prune = negative.any()
+        share = jnp.where(negative, weights / (weights - wanted), 1)
+        dropped = prune & (jnp.arange(goods + 1) == share.argmin())
+        weights = jnp.where(dropped, 0, jnp.maximum(weights + share.min() * (wanted - weights), 0))
+
+        # Baskets are known to rounding only, so a mixture that misses x by no more is dominated.
+        rounding = 3 * eps * (_dot(jnp.abs(normals.T), weights) + jnp.abs(jnp.pad(problem.x, (1, 0))) + eps**0.5)
+        vanished = _dot(direction, direction) <= _dot(jnp.abs(direction), rounding)
+        bounded = ~prune & (vanished | (support != EMPTY).all())
+
+        rate = _apply(problem, direction)
+        held = jnp.arange(len(rate))[None] == support[:, None]
+        blocking = available & (rate < -play * jnp.abs(direction).max()) & ~held.any(0)
+        if problem.values is None:
+            urgency = -rate
+        else:
+            slack = jnp.maximum(_apply(problem, position) - _floors(problem), 0)
+            urgency = -rate / (slack + eps * jnp.abs(position[0]) + tiny**0.5)
+        nearest = jnp.where(blocking, urgency, 0).argmax().astype(jnp.int32)
+        advance = ~prune & ~bounded & blocking[nearest]
+        if problem.values is not None:
+            position -= jnp.where(advance, slack[nearest] / rate[nearest], 0) * direction
+
+        vacancy = advance & (jnp.arange(goods + 1) == support.argmin())
+        support = jnp.where(dropped, EMPTY, jnp.where(vacancy, nearest, support))
+        return Descent(position, support, weights, bounded, ~prune & ~advance), steps + 1
+
+    position = jnp.zeros(goods + 1, dtype) if slope is None else jnp.pad(slope, (1, 0))
+    if problem.values is not None:
+        needed = problem.values - _apply(problem, position)[:count]
+        position = position.at[0].set(needed.max(where=problem.available, initial=-jnp.inf))
+    support = jnp.full(goods + 1, EMPTY, jnp.int32)
+    start = Descent(position, support, jnp.zeros_like(position), jnp.array(False), jnp.array(skip))
+    limit = 4 * count + 100 * (goods + 1)
+    return lax.while_loop(lambda c: ~c[0].finished & (c[1] < limit), step, (start, jnp.int32(0)))[0]
+
+
+def dominates_mixture(points: Array, x: Array, available: Array, level: Array) -> Descent:
+    """`bounded` says whether x dominates a mixture that puts some weight on points of level 1."""
+    return descend(Envelope(points, x, available, level))
+
+
+class Mixture(NamedTuple):
+    """The answer to an envelope problem whose points all have level 1."""
+
+    members: Array  # (n + 1,) point numbers
+    shares: Array  # (n + 1,) their weights, which sum to 1
+    overshoot: Array  # (n,) by how much the mixture exceeds x, which costs max_slope a unit
+    slope: Array  # (n,) g
+
+    def mean(self, values: Array) -> Array:
+        return (self.shares * values[..., self.members]).sum(-1)
+
+    def cost(self, max_slope: Array | None) -> Array | int:
+        return 0 if max_slope is None else (self.overshoot * max_slope).sum()
+
+    def height_change(self, d_points: Array, d_x: Array, d_max_slope: Array | None) -> Array:
+        """The envelope theorem: the first-order change of the height, with the values fixed."""
+        return (self.slope * (d_x - self.mean(d_points))).sum() - self.cost(d_max_slope)
+
+
+def best_mixture(
+    points: Array,
+    x: Array,
+    available: Array,
+    values: Array,
+    max_slope: Array | None,
+    slope: Array,
+    skip: Array | bool = False,
+) -> tuple[Mixture, Array, Array]:
+    """The best mixture that x dominates, whether there is one, and whether that was verified."""
+    goods, count = points.shape
+    eps = float(jnp.finfo(x.dtype).eps)
+    problem = Envelope(points, x, available, jnp.ones(count, bool), values, max_slope)
+    position, support, weights, bounded, finished = descend(problem, slope, skip=skip)
+    # A weight that is only rounding error would turn a closed cycle into a leaking one.
+    shares = jnp.where((support < count) & (weights > 4 * eps), weights, 0)
+    ceilings = support[None] == count + goods + jnp.arange(goods)[:, None]
+    mixture = Mixture(
+        members=jnp.clip(support, 0, count - 1),
+        shares=shares / jnp.maximum(shares.sum(), eps),
+        overshoot=jnp.where(ceilings, weights[None], 0).sum(1),
+        slope=jnp.clip(position[1:], 0, max_slope),
+    )
+
+    # The duality gap: a plane of this slope through the mixture's value must clear every point.
+    height = mixture.mean(values) - mixture.cost(max_slope)
+    offsets = points - x[:, None]
+    gap = values - height - _dot(mixture.slope, offsets)
+    size = _dot(mixture.slope + slope, jnp.abs(offsets) + 1) + jnp.abs(values) + jnp.abs(height)
+    closed = jnp.all(gap <= eps**0.6 * size, where=available)
+    return mixture, bounded, finished & (closed | ~bounded)

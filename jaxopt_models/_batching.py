@@ -1,4 +1,4 @@
-"""Running a batch of iterative solves in pieces that suit the device."""
+"""Making iterative solves fit for `vmap` and `shard_map`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +11,17 @@ from jax import lax
 # waits less for its slowest member. An accelerator wants all that fits comfortably.
 _CPU_PIECE = 2**20
 _ACCELERATOR_PIECE = 2**30
+
+
+def varying_like(start: Any, *inputs: Any) -> Any:
+    """A loop's first state, typed to differ between devices as the loop's inputs do.
+
+    `shard_map` refuses a loop whose state begins as a constant and then comes to differ.
+    """
+    axes = {axis for a in jax.tree.leaves((start, inputs)) for axis in jax.typeof(a).mat.varying}
+    return jax.tree.map(
+        lambda a: lax.pcast(a, tuple(axes - jax.typeof(a).mat.varying), to="varying"), start
+    )
 
 
 def map_in_pieces(fn: Callable[..., Any], batch: Any, member_bytes: int) -> Any:

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxopt_models._batching import varying_like
 from jaxopt_models._preference.derivatives import first_order_only
 from jaxopt_models._preference.markov_chain import Chain, factorize
 from jaxopt_models._preference.preferences import Pairs
@@ -135,7 +136,7 @@ def least_values(points: Array, pairs: Pairs, active: Array, max_slope: Array | 
     return lax.while_loop(
         lambda carry: carry[1] & (carry[2] < count + 50),
         one_round,
-        (start, active.any(), jnp.int32(0)),
+        varying_like((start, active.any(), jnp.int32(0)), points, pairs, max_slope),
     )[0]
 
 

@@ -21,6 +21,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxopt_models._batching import varying_like
+
 EMPTY = -1
 
 
@@ -60,8 +62,12 @@ def _normals(problem: Envelope, support: Array) -> Array:
     return jnp.concatenate([level[None], jnp.where(is_point[None], offsets, axes)])
 
 
-def _project(normals: Array) -> tuple[Array, Array]:
-    """Multipliers μ that bring normals @ μ nearest to the gradient e₀, and the rest, negated."""
+def _project(normals: Array, x: Array) -> tuple[Array, Array, Array, Array]:
+    """Multipliers μ that bring normals @ μ nearest to the gradient e₀, and the rest, negated.
+
+    Baskets are known to rounding only. So this also gives how much of each multiplier that could
+    explain, and whether it explains the rest.
+    """
     size = len(normals)
     identity = jnp.eye(size, dtype=normals.dtype)
 
@@ -83,7 +89,13 @@ def _project(normals: Array) -> tuple[Array, Array]:
     for _ in range(2):
         excess = _dot(dual_basis, direction)
         weights, direction = weights - _dot(recipe.T, excess), direction - _dot(basis.T, excess)
-    return weights, direction
+
+    eps = float(jnp.finfo(x.dtype).eps)
+    magnitude = _dot(jnp.abs(normals.T), jnp.abs(weights)) + jnp.abs(jnp.pad(x, (1, 0)))
+    rounding = 3 * eps * (magnitude + eps**0.5)
+    noise = _dot(jnp.abs(recipe.T), _dot(jnp.abs(dual_basis), rounding))
+    vanished = _dot(direction, direction) <= _dot(jnp.abs(direction), rounding)
+    return weights, direction, jnp.minimum(noise, eps**0.5), vanished
 
 
 def _apply(problem: Envelope, vector: Array) -> Array:
@@ -113,26 +125,26 @@ def descend(problem: Envelope, slope: Array | None = None, *, skip: Array | bool
     play = jnp.where(problem.level, 2 * distance, 64 * (distance + jnp.abs(problem.x).sum()))
     play = eps * jnp.concatenate([play, jnp.full(2 * goods, 2, dtype)])
 
-    def step(carry: tuple[Descent, Array]) -> tuple[Descent, Array]:
-        (position, support, weights, _, _), steps = carry
-        normals = _normals(problem, support)
-        wanted, direction = _project(normals)
+    def step(carry: tuple[Descent, Array, Array]) -> tuple[Descent, Array, Array]:
+        (position, support, weights, _, _), leeway, steps = carry
+        wanted, direction, noise, vanished = _project(_normals(problem, support), problem.x)
 
         # Move the multipliers toward the wanted ones, and drop the first that reaches zero.
-        negative = wanted < 0
-        prune = negative.any()
-        share = jnp.where(negative, weights / (weights - wanted), 1)
+        spent = (wanted <= 0) & (support != EMPTY)
+        prune = spent.any()
+        share = jnp.where(spent, weights / (weights - wanted + tiny), jnp.inf)
         dropped = prune & (jnp.arange(goods + 1) == share.argmin())
-        weights = jnp.where(dropped, 0, jnp.maximum(weights + share.min() * (wanted - weights), 0))
-
-        # Baskets are known to rounding only, so a mixture that misses x by no more is dominated.
-        rounding = 3 * eps * (_dot(jnp.abs(normals.T), weights) + jnp.abs(jnp.pad(problem.x, (1, 0))) + eps**0.5)
-        vanished = _dot(direction, direction) <= _dot(jnp.abs(direction), rounding)
+        weights = jnp.where(prune, weights + share.min() * (wanted - weights), wanted)
         bounded = ~prune & (vanished | (support != EMPTY).all())
+        # A weight that is only rounding error would turn a closed cycle into a leaking one.
+        weights = jnp.where(dropped | (weights < jnp.where(bounded, noise, 0)), 0, weights)
+        # Dropping without moving means that a parallel constraint was taken to block.
+        leeway = jnp.where(share.min() < 64 * eps, 2 * leeway, leeway)
 
         rate = _apply(problem, direction)
+        parallel = leeway * (play * jnp.abs(direction).max() + 2 * eps * jnp.abs(direction[0]))
         held = jnp.arange(len(rate))[None] == support[:, None]
-        blocking = available & (rate < -play * jnp.abs(direction).max()) & ~held.any(0)
+        blocking = available & (rate < -parallel) & ~held.any(0)
         if problem.values is None:
             urgency = -rate
         else:
@@ -145,7 +157,7 @@ def descend(problem: Envelope, slope: Array | None = None, *, skip: Array | bool
 
         vacancy = advance & (jnp.arange(goods + 1) == support.argmin())
         support = jnp.where(dropped, EMPTY, jnp.where(vacancy, nearest, support))
-        return Descent(position, support, weights, bounded, ~prune & ~advance), steps + 1
+        return Descent(position, support, weights, bounded, ~prune & ~advance), leeway, steps + 1
 
     position = jnp.zeros(goods + 1, dtype) if slope is None else jnp.pad(slope, (1, 0))
     if problem.values is not None:
@@ -154,7 +166,11 @@ def descend(problem: Envelope, slope: Array | None = None, *, skip: Array | bool
     support = jnp.full(goods + 1, EMPTY, jnp.int32)
     start = Descent(position, support, jnp.zeros_like(position), jnp.array(False), jnp.array(skip))
     limit = 4 * count + 100 * (goods + 1)
-    return lax.while_loop(lambda c: ~c[0].finished & (c[1] < limit), step, (start, jnp.int32(0)))[0]
+    return lax.while_loop(
+        lambda carry: ~carry[0].finished & (carry[1] < eps**-0.5) & (carry[2] < limit),
+        step,
+        varying_like((start, jnp.ones((), dtype), jnp.int32(0)), problem, slope, skip),
+    )[0]
 
 
 def dominates_mixture(points: Array, x: Array, available: Array, level: Array) -> Descent:
@@ -195,8 +211,7 @@ def best_mixture(
     eps = float(jnp.finfo(x.dtype).eps)
     problem = Envelope(points, x, available, jnp.ones(count, bool), values, max_slope)
     position, support, weights, bounded, finished = descend(problem, slope, skip=skip)
-    # A weight that is only rounding error would turn a closed cycle into a leaking one.
-    shares = jnp.where((support < count) & (weights > 4 * eps), weights, 0)
+    shares = jnp.where(support < count, weights, 0)
     ceilings = support[None] == count + goods + jnp.arange(goods)[:, None]
     mixture = Mixture(
         members=jnp.clip(support, 0, count - 1),
@@ -211,4 +226,5 @@ def best_mixture(
     gap = values - height - _dot(mixture.slope, offsets)
     size = _dot(mixture.slope + slope, jnp.abs(offsets) + 1) + jnp.abs(values) + jnp.abs(height)
     closed = jnp.all(gap <= eps**0.6 * size, where=available)
-    return mixture, bounded, finished & (closed | ~bounded)
+    dominated = (mixture.mean(offsets) <= mixture.overshoot + 2 * eps**0.5).all()
+    return mixture, bounded, finished & (closed & dominated | ~bounded)

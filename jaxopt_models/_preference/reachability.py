@@ -15,6 +15,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxopt_models._batching import varying_like
 from jaxopt_models._preference.preferences import Pairs
 from jaxopt_models._preference.projected_gradient import EMPTY, dominates_mixture
 from jaxopt_models._status import Status, first_status
@@ -65,7 +66,7 @@ def peel(points: Array, order: Order, alive: Array, target: Array | None) -> Pee
             exposed=exposed,
             pair_moves=state.pair_moves - (remove & order.over[own]).astype(jnp.int32),
             witness=jnp.where(remove & (witness == own).any(0, keepdims=True), EMPTY, witness),
-            failed=~move.finished,
+            failed=~move.finished | (move.bounded & ~used.any()),
         )
 
     start = Peeling(
@@ -75,7 +76,7 @@ def peel(points: Array, order: Order, alive: Array, target: Array | None) -> Pee
         witness=jnp.full((goods + 1, count), EMPTY, jnp.int32),
         failed=jnp.array(False),
     )
-    return lax.while_loop(unfinished, examine, start)
+    return lax.while_loop(unfinished, examine, varying_like(start, points, order, target))
 
 
 def _closure(relation: Array) -> Array:
@@ -86,7 +87,7 @@ def _closure(relation: Array) -> Array:
         longer = paths @ paths > 0
         return longer, (longer != carry[0]).any()
 
-    return lax.while_loop(lambda carry: carry[1], square, (relation, jnp.array(True)))[0]
+    return lax.while_loop(lambda carry: carry[1], square, varying_like((relation, True)))[0]
 
 
 def indifference_classes(points: Array, pairs: Pairs, code: Array) -> tuple[Order, Array]:
@@ -101,19 +102,22 @@ def indifference_classes(points: Array, pairs: Pairs, code: Array) -> tuple[Orde
         leader = same.argmax(1).astype(jnp.int32)
         order = Order(leader, (relation & ~same).T & (leader == index)[:, None])
         state = peel(points, order, alive, None)
-        code = first_status(
-            ((pairs.strict & same).any(), Status.INCONSISTENT), (state.failed, Status.NOT_CONVERGED)
-        )
         # With no target everything should come off. What is left moves in circles: merge each
         # circle that has no way out into one class.
         moves = relation | (state.witness[:, :, None] == index[None, None]).any(0)
         reach = _closure(moves & state.alive[:, None] & state.alive[None])
         trapped = jnp.all(reach.T, axis=1, where=reach)
-        return relation | (trapped[:, None] & reach), state.alive, order, code
+        merged = relation | (trapped[:, None] & reach)
+        stuck = state.alive.any() & (merged == relation).all()
+        code = first_status(
+            ((pairs.strict & same).any(), Status.INCONSISTENT),
+            (state.failed | stuck, Status.NOT_CONVERGED),
+        )
+        return merged, state.alive, order, code
 
     dominance = (points[:, :, None] >= points[:, None]).all(0)
     start = dominance | pairs.stated, jnp.ones(count, bool), Order(index, dominance), code
     _, _, order, code = lax.while_loop(
-        lambda carry: carry[1].any() & (carry[3] == Status.SOLVED), peel_and_merge, start
+        lambda carry: carry[1].any() & (carry[3] == Status.SOLVED), peel_and_merge, varying_like(start)
     )
     return order, code

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxopt_models._arrays import matmul
+from jaxopt_models._batching import varying_like
 from jaxopt_models._regression.families import Family, PoissonIdentity
 from jaxopt_models._regression.hessian import hessian, penalty_in_basis, whitener
 from jaxopt_models._regression.interior_point import InteriorPoint
@@ -79,7 +80,7 @@ def minimize(
                 beta, rows, code, jnp.where(trusted, state.steps + 1, state.steps), matrix, ~trusted
             )
 
-        state = state._replace(needs_basis=jnp.array(False))
+        state = state._replace(needs_basis=jnp.zeros_like(state.needs_basis))
         state = lax.while_loop(lambda s: running(s) & ~s.needs_basis, step, state)
         return state, basis, bases + 1
 
@@ -90,6 +91,6 @@ def minimize(
     state, basis, _ = lax.while_loop(
         lambda carry: running(carry[0]) & (carry[2] < _MAX_BASES),
         iterate_in_basis,
-        (first, identity, jnp.int32(0)),
+        varying_like((first, identity, jnp.int32(0)), problem),
     )
     return state, basis

@@ -1,0 +1,1 @@
+"""Probability models: the constructors of MIMIC's next distribution."""

@@ -53,11 +53,14 @@ def _differentiate(primals: Any, tangents: Any) -> tuple[Array, Array]:
 def _bounds(prefs: Preferences, queries: Array, reference: Array, max_slope: Any) -> Bounds:
     question = pose(prefs, queries, reference)
     code, count = question.code, len(queries)
-    points, targets = in_units(jnp.asarray(prefs.baskets), queries, reference, question.unit)
     if max_slope is not None:
         valid = (max_slope >= 0) & (max_slope < jnp.inf)
         code = first_failure(first_status((~valid, Status.INVALID_MAX_SLOPE)), code)
-        max_slope *= question.unit
+    baskets, queries, reference, max_slope = differentiable_if(
+        code == Status.SOLVED, (prefs.baskets, queries, reference, max_slope)
+    )
+    points, targets = in_units(baskets, queries, reference, question.unit)
+    max_slope = None if max_slope is None else max_slope * question.unit
 
     def with_target(points: Array, target: Array) -> Array:
         return jnp.concatenate([points, target[:, None]], axis=1)
@@ -71,6 +74,7 @@ def _bounds(prefs: Preferences, queries: Array, reference: Array, max_slope: Any
         inputs = with_target(points, target), max_slope
         fixed_points, fixed_slope = lax.stop_gradient(inputs)
         solution = least_values(fixed_points, question.pairs, active, fixed_slope)
+        inputs = differentiable_if(solution.code == Status.SOLVED, inputs)
         values = differentiable(solution.values.high, solution, *inputs)
         return values, active, first_status((failed, Status.NOT_CONVERGED), default=solution.code)
 
@@ -85,7 +89,8 @@ def _bounds(prefs: Preferences, queries: Array, reference: Array, max_slope: Any
         mixture, bounded, verified = best_mixture(
             corners, x, active[base], heights, limit, jnp.zeros_like(x), skip=~active[base, -1]
         )
-        return jnp.where(bounded, _height(mixture, *inputs), -jnp.inf), verified
+        height = _height(mixture, *differentiable_if(bounded & verified, inputs))
+        return jnp.where(bounded, height, -jnp.inf), verified
 
     own, common = jnp.arange(1, count + 1), jnp.zeros(count, int)
     ends = jnp.concatenate([own, common]), jnp.concatenate([common, own])

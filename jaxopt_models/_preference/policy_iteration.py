@@ -82,7 +82,7 @@ def least_values(points: Array, pairs: Pairs, active: Array, max_slope: Array | 
         slope = jnp.where(overshoot > 0, max_slope, 0)
         return _jump(count, -(overshoot * max_slope).sum(), overshoot, slope)
 
-    def improve(values: Values, basket: Array, move: Move, slope: Array) -> tuple[Any, ...]:
+    def improve(values: Values, floor: Array, basket: Array, move: Move, slope: Array) -> tuple[Any, ...]:
         relative, x = values.above(basket), points[:, basket]
         mixture, bounded, verified = best_mixture(
             points, x, active, relative, max_slope, slope, skip=~active[basket]
@@ -97,7 +97,7 @@ def least_values(points: Array, pairs: Pairs, active: Array, max_slope: Array | 
         spans = (mixture.slope * mixture.mean(jnp.abs(points - x[:, None]))).sum()
         mix_gain = mix.gain(relative) - 16 * eps * (mixture.mean(jnp.abs(relative)) + spans)
         pair_gain = offers[partner] - 16 * eps * jnp.abs(relative[partner])
-        noise = jnp.abs(move.gain(relative)) + eps * eps * jnp.abs(values.high).max()
+        noise = jnp.abs(move.gain(relative)) + floor
         better = active[basket] & (jnp.maximum(mix_gain, pair_gain) > 4 * noise)
         move = _choose(better, _choose(mix_gain > pair_gain, mix, pair), move)
         return move, mixture.slope, better, (bounded & verified) | ~active[basket]
@@ -117,8 +117,11 @@ def least_values(points: Array, pairs: Pairs, active: Array, max_slope: Array | 
         (values, policy, _, slopes, _), _, rounds = carry
         values, chain = evaluate(values, policy)
         sound = chain.absorbs() & jnp.isfinite(values.high).all()
-        policy, slopes, better, verified = jax.vmap(improve, (None, 0, 0, 0))(
-            values, baskets, policy, slopes
+        # Moves that tie but for rounding could take turns for ever, so the floor creeps up.
+        size = jnp.abs(values.high).max()
+        floor = eps * (eps * size + jnp.minimum(size, 1) * rounds.astype(size.dtype) ** 2 / 8)
+        policy, slopes, better, verified = jax.vmap(improve, (None, None, 0, 0, 0))(
+            values, floor, baskets, policy, slopes
         )
         # A cycle that gains for ever is a contradiction; the classes have ruled out all others.
         cycle = Status.NOT_CONVERGED if max_slope is None else Status.SLOPE_TOO_SMALL

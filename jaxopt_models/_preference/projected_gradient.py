@@ -131,15 +131,16 @@ def descend(problem: Envelope, slope: Array | None = None, *, skip: Array | bool
 
         # Move the multipliers toward the wanted ones, and drop the first that reaches zero.
         spent = (wanted <= 0) & (support != EMPTY)
-        prune = spent.any()
+        settled = vanished & (wanted >= -noise).all()
+        prune = spent.any() & ~settled
         share = jnp.where(spent, weights / (weights - wanted + tiny), jnp.inf)
         dropped = prune & (jnp.arange(goods + 1) == share.argmin())
         weights = jnp.where(prune, weights + share.min() * (wanted - weights), wanted)
-        bounded = ~prune & (vanished | (support != EMPTY).all())
+        bounded = settled | (~prune & (support != EMPTY).all())
         # A weight that is only rounding error would turn a closed cycle into a leaking one.
         weights = jnp.where(dropped | (weights < jnp.where(bounded, noise, 0)), 0, weights)
         # Dropping without moving means that a parallel constraint was taken to block.
-        leeway = jnp.where(share.min() < 64 * eps, 2 * leeway, leeway)
+        leeway = jnp.where(prune & (share.min() < 64 * eps), 2 * leeway, leeway)
 
         rate = _apply(problem, direction)
         parallel = leeway * (play * jnp.abs(direction).max() + 2 * eps * jnp.abs(direction[0]))

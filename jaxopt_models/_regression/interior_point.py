@@ -68,7 +68,9 @@ class InteriorPoint:
         progress = gap(mean + primal * d_mean, ratio + dual * d_ratio) / now
         stand_in = jnp.maximum(now * jnp.clip(progress, 0, 1) ** 3, tolerance / 8)
         correction = jnp.minimum(primal, dual) * d_mean * d_ratio
-        d_beta, d_mean, d_ratio = toward(jnp.where(zero, stand_in, y) - correction)
+        # Left free, the correction can drive a lightly weighted row's z and μ to zero together.
+        target = jnp.where(zero, stand_in - correction, jnp.maximum(y - correction, y / 2))
+        d_beta, d_mean, d_ratio = toward(target)
 
         caution = 1 - jnp.clip(now / count, 1e-4, 0.02)
         primal = jnp.minimum(caution * _room(mean, d_mean), 1)
@@ -80,7 +82,7 @@ class InteriorPoint:
         residual = jnp.abs(new.mean * new.ratio - y) - jnp.where(zero, tolerance, eps**0.8 * y)
         solved = feasible & (dual == 1) & (residual.max() <= 0)
         # Multipliers that grow without limit while a mean stays out of reach: Farkas's lemma.
-        stuck = (new.mean + new.mismatch <= 0) & (new.ratio > 1 / eps)
+        stuck = (new.mean + new.mismatch <= 0) & (problem.weights * new.ratio > 1 / eps)
         code = first_status(
             (solved, Status.SOLVED),
             (

@@ -71,9 +71,11 @@ class LineSearch:
 
         noise = jnp.sqrt((problem.weights**2 * (slope**2 + curvature**2)).sum())
         flat = decrement <= eps**0.85 * noise * jnp.abs(d_beta).sum()
+        # An outlying row's η is so large that only its relative change means anything.
+        change = (jnp.abs(d_eta) / (1 + jnp.abs(eta) / 8)).max()
         code = first_status(
-            ((jnp.abs(d_eta) <= eps**0.4 * (1 + jnp.abs(eta) / 8)).all(), Status.SOLVED),
-            (self._is_separated(problem, eta, d_eta, flat), Status.SEPARATED),
+            (change <= eps**0.4, Status.SOLVED),
+            (self._is_separated(problem, eta, d_eta, flat & (change > 0.01)), Status.SEPARATED),
             default=Status.NOT_CONVERGED,
         )
         return beta + length * d_beta, eta + length * d_eta, code

@@ -96,6 +96,8 @@ def least_values(points: Array, pairs: Pairs, active: Array, max_slope: Array | 
         # A gain counts only for what exceeds its rounding error.
         spans = (mixture.slope * mixture.mean(jnp.abs(points - x[:, None]))).sum()
         mix_gain = mix.gain(relative) - 16 * eps * (mixture.mean(jnp.abs(relative)) + spans)
+        # The basket itself is in a best mixture only alone; any other weight is rounding error.
+        mix_gain = jnp.where(((mixture.members == basket) & (mixture.shares > 0)).any(), -jnp.inf, mix_gain)
         pair_gain = offers[partner] - 16 * eps * jnp.abs(relative[partner])
         noise = jnp.abs(move.gain(relative)) + floor
         better = active[basket] & (jnp.maximum(mix_gain, pair_gain) > 4 * noise)
@@ -125,7 +127,9 @@ def least_values(points: Array, pairs: Pairs, active: Array, max_slope: Array | 
         )
         # A cycle that gains for ever is a contradiction; the classes have ruled out all others.
         cycle = Status.NOT_CONVERGED if max_slope is None else Status.SLOPE_TOO_SMALL
-        code = first_status((~sound, cycle), (better.any() | ~verified.all(), Status.NOT_CONVERGED))
+        margins_lost = pairs.strict.any() & (eps * eps * size > 0.01)
+        unproven = better.any() | ~verified.all() | margins_lost
+        code = first_status((~sound, cycle), (unproven, Status.NOT_CONVERGED))
         return Solution(values, policy, chain, slopes, code), sound & better.any(), rounds + 1
 
     nothing = jnp.zeros(count + 1, points.dtype)

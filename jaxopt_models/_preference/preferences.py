@@ -102,8 +102,15 @@ def pair_tables(prefs: Preferences, size: int) -> Pairs:
 
 
 def units(baskets: Array) -> Array:
-    """About the range of each good: a power of two, so that dividing by it is exact."""
+    """About the distance between neighbouring baskets, in each good.
+
+    The envelope problems are best conditioned at that scale. It is a power of two, so that
+    dividing by it is exact.
+    """
     baskets = jax.lax.stop_gradient(baskets)
-    spread = jnp.ptp(baskets, axis=0)
-    size = jnp.where(spread > 0, spread, jnp.abs(baskets[0]))
-    return jnp.ldexp(jnp.ones_like(size), jnp.frexp(size)[1])
+    gaps = jnp.abs(baskets - jnp.roll(baskets, 1, axis=0))
+    # A geometric mean, which a few huge baskets do not sway.
+    exponents = jnp.where(gaps > 0, jnp.frexp(gaps)[1], 0).sum(0, dtype=jnp.int32)
+    count = (gaps > 0).sum(0, dtype=jnp.int32)
+    exponent = jnp.where(count > 0, exponents // count - 1, jnp.frexp(baskets[0])[1])
+    return jnp.ldexp(jnp.ones_like(baskets[0]), exponent)

@@ -209,7 +209,7 @@ def best_mixture(
 ) -> tuple[Mixture, Array, Array]:
     """The best mixture that x dominates, whether there is one, and whether that was verified."""
     goods, count = points.shape
-    eps = float(jnp.finfo(x.dtype).eps)
+    eps, tiny = float(jnp.finfo(x.dtype).eps), float(jnp.finfo(x.dtype).tiny)
     problem = Envelope(points, x, available, jnp.ones(count, bool), values, max_slope)
     position, support, weights, bounded, finished = descend(problem, slope, skip=skip)
     shares = jnp.where(support < count, weights, 0)
@@ -226,6 +226,7 @@ def best_mixture(
     offsets = points - x[:, None]
     gap = values - height - _dot(mixture.slope, offsets)
     size = _dot(mixture.slope + slope, jnp.abs(offsets) + 1) + jnp.abs(values) + jnp.abs(height)
-    closed = jnp.all(gap <= eps**0.6 * size, where=available)
-    dominated = (mixture.mean(offsets) <= mixture.overshoot + 2 * eps**0.5).all()
+    closed = jnp.all(gap <= eps**0.6 * size + tiny**0.4, where=available)
+    excess = mixture.mean(offsets) - mixture.overshoot
+    dominated = (excess <= eps**0.5 * (1 + mixture.mean(jnp.abs(offsets)))).all()
     return mixture, bounded, finished & (closed & dominated | ~bounded)

@@ -3,7 +3,7 @@
 import dataclasses
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from mimic_jax._spaces import Binary
 
@@ -50,7 +50,12 @@ class FourPeaks(_BitProblem):
     def __call__(self, x: Array) -> Array:
         x = self.space.as_candidates(x)
         place = jnp.broadcast_to(jnp.arange(self.n, dtype=jnp.int32), x.shape)
-        head = jnp.where(x == 0, place, self.n).min(-1)
-        tail = jnp.where(x == 1, self.n - 1 - place, self.n).min(-1)
+        # One reduction for both: XLA then needs no temporary array, and is several times faster.
+        head, tail = lax.reduce(
+            (jnp.where(x == 0, place, self.n), jnp.where(x == 1, self.n - 1 - place, self.n)),
+            (jnp.int32(self.n),) * 2,
+            lambda a, b: tuple(map(jnp.minimum, a, b)),
+            [x.ndim - 1],
+        )
         bonus = jnp.where(jnp.minimum(head, tail) > self.threshold, self.n, 0)
         return jnp.maximum(head, tail) + bonus

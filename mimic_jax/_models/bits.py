@@ -48,8 +48,12 @@ def bernoulli(key: Array, probability: Array, words: int) -> Array:
     digit up: the highest digit that differs decides.
     """
     limit = (probability * 2**PRECISION).astype(jnp.uint32)[:, :, None]
-    digits = jax.random.bits(key, (PRECISION, 1, probability.shape[1], words), jnp.uint32)
+    # On a CPU, Philox is several times faster than Threefry, and `split` keeps two words of each
+    # block where `bits` keeps one.
+    key = jax.random.wrap_key_data(jax.random.bits(key, (2,), jnp.uint32), impl="philox4x32")
+    pairs = jax.random.key_data(jax.random.split(key, (PRECISION // 2, 1, limit.shape[1], words)))
     below = jnp.uint32(0)
     for place in range(PRECISION):
-        below = jnp.where(limit >> place & 1, below | digits[place], below & digits[place])
+        digit = pairs[place // 2, ..., place % 2]
+        below = jnp.where(limit >> place & 1, below | digit, below & digit)
     return below

@@ -43,9 +43,13 @@ def _grow(root: Array, gain: Array, *, branch: bool) -> Array:
 
 @dataclasses.dataclass(frozen=True)
 class Pairwise:
-    """Fits a `BinaryTree`. A subclass chooses the parents from the pairs' entropies."""
+    """Fits a `BinaryTree`. A subclass chooses the parents from the pairs' entropies.
 
-    smoothing: Any = 0.25
+    Each of a pair's four outcomes gets smoothing / n added to its frequency. So once the kept
+    candidates all agree, a sample still differs from them in about `smoothing` bits.
+    """
+
+    smoothing: Any = 1.0
 
     def faults(self) -> Cases:
         smoothing = as_scalar("smoothing", self.smoothing)
@@ -61,10 +65,11 @@ class Pairwise:
         """The distribution of the kept candidates."""
         both = bits.pair_counts(bits.pack(candidates.T) & bits.pack(kept[None])).astype(jnp.float32)
         ones, total = jnp.diag(both), kept.sum(dtype=jnp.float32)
-        smoothing = jnp.maximum(jnp.asarray(self.smoothing, jnp.float32), 1e-20)
+        # A fixed pseudo-count would keep small populations of long strings from ever converging.
+        prior = jnp.maximum(jnp.asarray(self.smoothing, jnp.float32) * total / len(ones), 1e-20)
 
         def share(count: Array, cells: int = 1) -> Array:
-            return (count + cells * smoothing) * (1 / (total + 4 * smoothing))
+            return (count + cells * prior) * (1 / (total + 4 * prior))
 
         def joint(both: Array, first: Array, second: Array) -> list[Array]:
             """p(0, 0), p(0, 1), p(1, 0) and p(1, 1) of two variables."""
@@ -91,7 +96,7 @@ class Chain(Pairwise):
     """The greedy chain of De Bonet, Isbell and Viola.
 
     It starts at the variable of least entropy, and always adds the one of least entropy given the
-    last. `smoothing` is added to the count of each of a pair's four outcomes.
+    last. `smoothing` is about how many bits of a sample still vary once the search has converged.
     """
 
     def _parents(self, root: Array, entropy: Array, joint_entropy: Array) -> Array:
@@ -103,7 +108,7 @@ class Chain(Pairwise):
 class Tree(Pairwise):
     """The Chow-Liu tree: the spanning tree of greatest mutual information, by Prim's algorithm.
 
-    `smoothing` is added to the count of each of a pair's four outcomes.
+    `smoothing` is about how many bits of a sample still vary once the search has converged.
     """
 
     def _parents(self, root: Array, entropy: Array, joint_entropy: Array) -> Array:

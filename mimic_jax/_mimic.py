@@ -15,7 +15,7 @@ from mimic_jax._selection import merit, select
 from mimic_jax._spaces import Binary, as_space
 from mimic_jax._status import Cases, Status, raise_concrete
 
-KEEP_FRACTION = 0.2
+KEEP_FRACTION = 0.1
 
 # Candidates × variables in one population: 4 GiB of int32.
 MAX_ENTRIES = 2**30

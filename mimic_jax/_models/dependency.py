@@ -45,11 +45,11 @@ def _grow(root: Array, gain: Array, *, branch: bool) -> Array:
 class Pairwise:
     """Fits a `BinaryTree`. A subclass chooses the parents from the pairs' entropies.
 
-    Each of a pair's four outcomes gets smoothing / n added to its frequency. So once the kept
-    candidates all agree, a sample still differs from them in about `smoothing` bits.
+    Smoothing treats each kept bit as flipped with chance about smoothing / n. Unlike pseudo-counts,
+    that invents no dependence between settled bits, and suits every population size.
     """
 
-    smoothing: Any = 1.0
+    smoothing: Any = 0.75
 
     def faults(self) -> Cases:
         smoothing = as_scalar("smoothing", self.smoothing)
@@ -65,25 +65,32 @@ class Pairwise:
         """The distribution of the kept candidates."""
         both = bits.pair_counts(bits.pack(candidates.T) & bits.pack(kept[None])).astype(jnp.float32)
         ones, total = jnp.diag(both), kept.sum(dtype=jnp.float32)
-        # A fixed pseudo-count would keep small populations of long strings from ever converging.
-        prior = jnp.maximum(jnp.asarray(self.smoothing, jnp.float32) * total / len(ones), 1e-20)
+        smoothing = jnp.asarray(self.smoothing, jnp.float32)
+        flip = jnp.maximum(smoothing / (len(ones) + 2 * smoothing), 1e-12)
+        scale = (1 - 2 * flip) / jnp.maximum(total, 1)
 
-        def share(count: Array, cells: int = 1) -> Array:
-            return (count + cells * prior) * (1 / (total + 4 * prior))
+        def share(count: Array) -> Array:
+            return scale * count + flip
 
         def joint(both: Array, first: Array, second: Array) -> list[Array]:
             """p(0, 0), p(0, 1), p(1, 0) and p(1, 1) of two variables."""
-            counts = total - first - second + both, second - both, first - both, both
-            return [share(count) for count in counts]
+            # Each outcome's count, with the counts of its row and its column.
+            cells = (
+                (total - first - second + both, total - first, total - second),
+                (second - both, total - first, second),
+                (first - both, first, total - second),
+                (both, first, second),
+            )
+            return [(1 - 2 * flip) * scale * c + flip * share(a + b) for c, a, b in cells]
 
-        entropy = _entropy(share(ones, 2), share(total - ones, 2))
+        entropy = _entropy(share(ones), share(total - ones))
         root = lax.argmin(entropy, 0, jnp.int32)
         parent = self._parents(root, entropy, _entropy(*joint(both, ones[:, None], ones[None])))
 
         index = jnp.arange(len(ones), dtype=jnp.int32)
         p00, p01, p10, p11 = joint(both[parent, index], ones[parent], ones)
         conditional = jnp.stack([p01 / (p00 + p01), p11 / (p10 + p11)], axis=1)
-        probability = jnp.where((index == root)[:, None], share(ones, 2)[:, None], conditional)
+        probability = jnp.where((index == root)[:, None], share(ones)[:, None], conditional)
         return BinaryTree(parent, bits.drawable(probability))
 
     def _parents(self, root: Array, entropy: Array, joint_entropy: Array) -> Array:

@@ -1,28 +1,12 @@
 """The book's linear programs in HiGHS, and generated preference data to put to them."""
 
 import numpy as np
-from scipy import optimize, sparse
+
+from benchmarks.preference_lp import chain, linear_program, solve_with_highs
 
 
 def _least(baskets, strict, weak, objective, max_slope):
-    """min objective · u with the last basket's utility at 0; NaN if there is no such utility."""
-    count, goods = baskets.shape
-    i, j = np.nonzero(~np.eye(count, dtype=bool))
-    unit = sparse.eye_array(count, format="csr")
-    rows = np.arange(len(i)).repeat(goods)
-    columns = (i[:, None] * goods + np.arange(goods)).ravel()
-    planes = sparse.coo_array(
-        ((baskets[i] - baskets[j]).ravel(), (rows, columns)), shape=(len(i), count * goods)
-    )
-    better, worse = np.concatenate([strict, weak]).astype(int).T
-    matrix = sparse.block_array([[unit[j] - unit[i], planes], [unit[worse] - unit[better], None]])
-    limits = np.concatenate([np.zeros(len(i)), -np.ones(len(strict)), np.zeros(len(weak))])
-    bounds = [(None, None)] * (count - 1) + [(0, 0)] + [(0, max_slope)] * (count * goods)
-    result = optimize.linprog(
-        np.pad(objective, (0, count * goods)), matrix, limits, bounds=bounds,
-        options={"presolve": False},
-    )  # fmt: skip
-    return {0: result.fun, 2: np.nan, 3: -np.inf}[result.status]
+    return solve_with_highs(objective, *linear_program(baskets, strict, weak, max_slope))
 
 
 def is_consistent(baskets, strict, weak, max_slope=None):
@@ -43,12 +27,6 @@ def bounds(baskets, strict, weak, queries, reference, max_slope=None):
 
 def verdicts(lower, upper):
     return (lower >= -1e-7) * 1 + (upper <= 1e-7) * 2
-
-
-def chain(scores):
-    """Strict pairs that rank the baskets by their scores."""
-    order = np.argsort(-scores)
-    return np.column_stack([order[:-1], order[1:]])
 
 
 KINDS = ("ranking", "partial", "grid", "duplicates", "skewed", "noisy", "tenths")

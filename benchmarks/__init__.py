@@ -1,0 +1,1 @@
+"""Each workload beside its peers: `python -m benchmarks --help`."""

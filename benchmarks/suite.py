@@ -1,0 +1,15 @@
+"""All the workloads, by name."""
+
+import importlib
+
+from benchmarks import mimic, preference, regression
+from benchmarks.workload import measure
+
+WORKLOADS = {w.name: w for module in (regression, preference, mimic) for w in module.WORKLOADS}
+
+
+def measure_by_name(name: str, index: int, scale: float, seconds: float) -> dict:
+    workload = WORKLOADS[name]
+    contender = workload.contenders[index]
+    importlib.import_module(contender.module)  # an import is not compile time
+    return measure(workload, contender, scale, seconds)

@@ -9,7 +9,7 @@ from jax import lax
 
 # Working-set sizes in bytes. A CPU is fastest while a piece stays in cache, and a small piece
 # waits less for its slowest member. An accelerator wants all that fits comfortably.
-_CPU_PIECE = 2**20
+_CPU_PIECE = 2**21
 _ACCELERATOR_PIECE = 2**30
 
 
@@ -24,14 +24,19 @@ def varying_like(start: Any, *inputs: Any) -> Any:
     )
 
 
+def piece_size(member_bytes: int) -> int:
+    """How many members to work on at once."""
+    budget = _CPU_PIECE if jax.default_backend() == "cpu" else _ACCELERATOR_PIECE
+    return max(budget // member_bytes, 1)
+
+
 def map_in_pieces(fn: Callable[..., Any], batch: Any, member_bytes: int) -> Any:
     """`jax.vmap(fn)(batch)`, a piece at a time.
 
     The last piece overlaps the one before it, where `lax.map` would compile `fn` a second time.
     """
     size = len(jax.tree.leaves(batch)[0])
-    budget = _CPU_PIECE if jax.default_backend() == "cpu" else _ACCELERATOR_PIECE
-    pieces = -(-size // max(budget // member_bytes, 1))
+    pieces = -(-size // piece_size(member_bytes))
     if pieces <= 1:
         return jax.vmap(fn)(batch)
     piece = -(-size // pieces)

@@ -5,13 +5,25 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 from jaxopt_models._arrays import matmul
+from jaxopt_models._batching import piece_size
 
 # Up to this size a library call for each batch member costs more than its arithmetic.
 _SMALL = 16
 
 
 def hessian(design: Array, curvature: Array, penalty: Array) -> Array:
-    return matmul(design * curvature[None], design.T) + penalty
+    def gram(columns: Array, weights: Array) -> Array:
+        return matmul(columns * weights[None], columns.T)
+
+    def add_block(index: Array, total: Array) -> Array:
+        block = (lax.dynamic_slice_in_dim(a, index * rows, rows, -1) for a in (design, curvature))
+        return total + gram(*block)
+
+    # A piece at a time, so that the weighted copy of a tall design stays small.
+    rows = max(piece_size(len(design) * design.dtype.itemsize), 4 * len(design))
+    blocks = len(curvature) // rows
+    total = gram(design[:, blocks * rows :], curvature[blocks * rows :]) + penalty
+    return lax.fori_loop(0, blocks, add_block, total) if blocks else total
 
 
 def penalty_in_basis(basis: Array, penalty: Array) -> Array:

@@ -36,7 +36,9 @@ def run_workload(name: str, options: argparse.Namespace) -> list[dict]:
             print(f"  {contender.name:<16} skipped: not installed")
             continue
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            row |= process.submit(measure_by_name, name, index, options.scale, options.seconds).result()
+            row |= process.submit(
+                measure_by_name, name, index, options.scale, options.seconds
+            ).result()
         answer = row.pop("answer")
         if index == 0:
             our_answer = answer

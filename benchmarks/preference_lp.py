@@ -1,6 +1,6 @@
 """The book's linear program over utilities and subgradients: the baseline and the test oracle.
 
-Each solver returns the least value of objective · u: −inf if it is unbounded, NaN if infeasible.
+Each solver returns the least value of objective · u: −inf if it is unbounded, NaN if it finds none.
 """
 
 import numpy as np
@@ -43,7 +43,7 @@ def _cost(objective: np.ndarray, matrix: sparse.csc_array) -> np.ndarray:
 
 def solve_with_highs(objective: np.ndarray, matrix: sparse.csc_array, limits: np.ndarray) -> float:
     result = optimize.linprog(_cost(objective, matrix), matrix, limits, bounds=(None, None))
-    return {0: result.fun, 2: np.nan, 3: -np.inf}[result.status]
+    return {0: result.fun, 3: -np.inf}.get(result.status, np.nan)
 
 
 def solve_with_clarabel(
@@ -58,5 +58,5 @@ def solve_with_clarabel(
     result = clarabel.DefaultSolver(
         quadratic, _cost(objective, matrix), matrix, limits, cones, settings
     ).solve()
-    outcomes = {"Solved": result.obj_val, "PrimalInfeasible": np.nan, "DualInfeasible": -np.inf}
-    return outcomes[str(result.status).removeprefix("Almost")]
+    outcomes = {"Solved": result.obj_val, "DualInfeasible": -np.inf}
+    return outcomes.get(str(result.status).removeprefix("Almost"), np.nan)

@@ -11,6 +11,7 @@ from jax import Array, lax
 from jax.tree_util import Partial
 
 from mimic_jax._arguments import as_key, as_size
+from mimic_jax._batching import in_any_population, varying_like
 from mimic_jax._mimic import KEEP_FRACTION, MIMIC, Generation, State, as_fitness
 from mimic_jax._models.protocol import Model
 from mimic_jax._spaces import Binary, as_space
@@ -58,28 +59,6 @@ def _evaluate(fitness: Fitness, candidate: Array) -> Array:
     return value.reshape(())
 
 
-@jax.custom_batching.custom_vmap
-def _in_any_population(flag: Array) -> Array:
-    """`flag`, or under `vmap` whether it holds anywhere.
-
-    With a condition for each population, `vmap` would copy the whole history every generation.
-    """
-    return flag
-
-
-@_in_any_population.def_vmap
-def _reduce_over_batch(_: int, batched: list[bool], flags: Array) -> tuple[Array, bool]:
-    return _in_any_population(flags.any()), False
-
-
-def _varying_like(start: Any, *inputs: Any) -> Any:
-    """`shard_map` refuses a loop whose state begins as a constant and then differs by device."""
-    axes = {axis for a in jax.tree.leaves(inputs) for axis in jax.typeof(a).mat.varying}
-    return jax.tree.map(
-        lambda a: lax.pcast(a, tuple(axes - jax.typeof(a).mat.varying), to="varying"), start
-    )
-
-
 @jax.jit
 def _run(fitness: Fitness, mimic: MIMIC, stopping: Stopping, key: Array) -> Result:
     evaluate = jax.jit(functools.partial(_evaluate, fitness))
@@ -103,9 +82,9 @@ def _run(fitness: Fitness, mimic: MIMIC, stopping: Stopping, key: Array) -> Resu
     blank = Generation(none, none, jnp.array(jnp.nan, f"float{8 * none.itemsize}"), jnp.int32(0))
     history = jax.tree.map(lambda a: jnp.full(stopping.generations, a), blank)
     _, state, history = lax.while_loop(
-        lambda carry: _in_any_population(running(carry[1])),
+        lambda carry: in_any_population(running(carry[1])),
         generation,
-        _varying_like((jnp.int32(0), state, history), example, mimic, stopping, key),
+        varying_like((jnp.int32(0), state, history), example, mimic, stopping, key),
     )
 
     rows = jnp.minimum(jnp.arange(stopping.generations, dtype=jnp.int32), state.generations - 1)

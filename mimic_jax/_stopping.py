@@ -31,7 +31,9 @@ def _reaches(fitness: Array, target: Array, minimize: bool) -> Array:
     rough = target.astype(float)
     under, over = rough < float(limits.min), rough > float(limits.max)
     exact = target.astype(fitness.dtype)
-    return ~under & (over | (fitness <= exact)) if minimize else ~over & (under | (fitness >= exact))
+    return (
+        ~under & (over | (fitness <= exact)) if minimize else ~over & (under | (fitness >= exact))
+    )
 
 
 @jax.tree_util.register_dataclass

@@ -38,15 +38,17 @@ class Bounds(Result):
 
 
 @jax.custom_jvp
-def _height(mixture: Mixture, values: Array, points: Array, x: Array, max_slope: Any) -> Array:
+def _height(
+    mixture: Mixture, slope: Array, values: Array, points: Array, x: Array, max_slope: Any
+) -> Array:
     return mixture.mean(values) - mixture.cost(max_slope)
 
 
 @_height.defjvp
 def _differentiate(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    mixture = primals[0]
-    change = mixture.mean(tangents[1]) + mixture.height_change(*tangents[2:])
-    return first_order_only(_height(*primals), ()), change
+    mixture, slope = primals[:2]
+    change = mixture.mean(tangents[2]) + mixture.height_change(slope, *tangents[3:])
+    return first_order_only(_height(*primals), primals[2:]), change
 
 
 @jax.jit
@@ -86,10 +88,10 @@ def _bounds(prefs: Preferences, queries: Array, reference: Array, max_slope: Any
         top, base = ends
         inputs = values[base], with_target(points, targets[base]), targets[top], max_slope
         heights, corners, x, limit = lax.stop_gradient(inputs)
-        mixture, bounded, verified = best_mixture(
+        mixture, slope, bounded, verified = best_mixture(
             corners, x, active[base], heights, limit, jnp.zeros_like(x), skip=~active[base, -1]
         )
-        height = _height(mixture, *differentiable_if(bounded & verified, inputs))
+        height = _height(mixture, slope, *differentiable_if(bounded & verified, inputs))
         return jnp.where(bounded, height, -jnp.inf), verified
 
     own, common = jnp.arange(1, count + 1), jnp.zeros(count, int)

@@ -41,6 +41,7 @@ class Values(NamedTuple):
 class Move(NamedTuple):
     mixture: Mixture
     reward: Array
+    stated: Array  # it holds wherever the baskets lie
 
     def gain(self, values: Array) -> Array:
         return self.mixture.mean(values) + self.reward
@@ -54,10 +55,11 @@ class Solution(NamedTuple):
     code: Array
 
 
-def _jump(destination: Array | int, reward: Array, overshoot: Array, slope: Array) -> Move:
-    size = len(slope) + 1
-    shares = jnp.eye(size, dtype=slope.dtype)[0]
-    return Move(Mixture(jnp.full(size, destination, jnp.int32), shares, overshoot, slope), reward)
+def _jump(destination: Array | int, reward: Array, overshoot: Array, *, stated: bool) -> Move:
+    size = len(overshoot) + 1
+    shares = jnp.eye(size, dtype=reward.dtype)[0]
+    mixture = Mixture(jnp.full(size, destination, jnp.int32), shares, overshoot)
+    return Move(mixture, reward, jnp.array(stated))
 
 
 def _choose(condition: Array, first: Move, second: Move) -> Move:
@@ -77,32 +79,35 @@ def least_values(points: Array, pairs: Pairs, active: Array, max_slope: Array | 
 
     def jump_to_target(basket: Array) -> Move:
         if max_slope is None:
-            return _jump(count, zeros[0], zeros, zeros)
+            return _jump(count, zeros[0], zeros, stated=True)
         overshoot = jnp.maximum(points[:, -1] - points[:, basket], 0)
-        slope = jnp.where(overshoot > 0, max_slope, 0)
-        return _jump(count, -(overshoot * max_slope).sum(), overshoot, slope)
+        return _jump(count, -(overshoot * max_slope).sum(), overshoot, stated=False)
 
-    def improve(values: Values, floor: Array, basket: Array, move: Move, slope: Array) -> tuple[Any, ...]:
+    def improve(
+        values: Values, floor: Array, basket: Array, move: Move, slope: Array
+    ) -> tuple[Any, ...]:
         relative, x = values.above(basket), points[:, basket]
-        mixture, bounded, verified = best_mixture(
+        mixture, slope, bounded, verified = best_mixture(
             points, x, active, relative, max_slope, slope, skip=~active[basket]
         )
-        mix = Move(mixture, zeros[0] - mixture.cost(max_slope))
+        mix = Move(mixture, zeros[0] - mixture.cost(max_slope), jnp.array(False))
         margins = pairs.strict[basket].astype(x.dtype)
         offers = jnp.where(pairs.stated[basket] & active[:-1], relative[:-1] + margins, -jnp.inf)
-        partner = offers.argmax()
-        pair = _jump(partner, margins[partner], zeros, zeros)
+        partner = offers.argmax().astype(jnp.int32)
+        pair = _jump(partner, margins[partner], zeros, stated=True)
 
         # A gain counts only for what exceeds its rounding error.
-        spans = (mixture.slope * mixture.mean(jnp.abs(points - x[:, None]))).sum()
+        spans = (slope * mixture.mean(jnp.abs(points - x[:, None]))).sum()
         mix_gain = mix.gain(relative) - 16 * eps * (mixture.mean(jnp.abs(relative)) + spans)
         # The basket itself is in a best mixture only alone; any other weight is rounding error.
-        mix_gain = jnp.where(((mixture.members == basket) & (mixture.shares > 0)).any(), -jnp.inf, mix_gain)
+        mix_gain = jnp.where(
+            ((mixture.members == basket) & (mixture.shares > 0)).any(), -jnp.inf, mix_gain
+        )
         pair_gain = offers[partner] - 16 * eps * jnp.abs(relative[partner])
         noise = jnp.abs(move.gain(relative)) + floor
         better = active[basket] & (jnp.maximum(mix_gain, pair_gain) > 4 * noise)
         move = _choose(better, _choose(mix_gain > pair_gain, mix, pair), move)
-        return move, mixture.slope, better, (bounded & verified) | ~active[basket]
+        return move, slope, better, (bounded & verified) | ~active[basket]
 
     def evaluate(values: Values, policy: Move) -> tuple[Values, Chain]:
         members, shares = policy.mixture.members, policy.mixture.shares
@@ -159,6 +164,7 @@ def differentiable(
 def _differentiate(primals: Any, tangents: Any) -> tuple[Array, Array]:
     values, solution, *inputs = primals
     d_points, d_max_slope = tangents[2:]
-    change = jax.vmap(Mixture.height_change, (0, None, 1, None))
-    d_rewards = change(solution.policy.mixture, d_points, d_points[:, :-1], d_max_slope)
+    slopes = jnp.where(solution.policy.stated[:, None], 0, solution.slopes)
+    change = jax.vmap(Mixture.height_change, (0, 0, None, 1, None))
+    d_rewards = change(solution.policy.mixture, slopes, d_points, d_points[:, :-1], d_max_slope)
     return first_order_only(values, inputs), solution.chain.total(d_rewards)

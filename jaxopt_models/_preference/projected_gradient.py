@@ -18,6 +18,7 @@ The constraints are numbered: the points, then g ≥ 0, then g ≤ max_slope.
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -56,7 +57,7 @@ def _normals(problem: Envelope, support: Array) -> Array:
     is_point = (support >= 0) & (support < count)
     index = jnp.clip(support, 0, count - 1)
     offsets = problem.points[:, index] - problem.x[:, None]
-    bound = support[None] - count - jnp.arange(goods)[:, None]
+    bound = support[None] - count - jnp.arange(goods, dtype=jnp.int32)[:, None]
     axes = (bound == 0).astype(offsets.dtype) - (bound == goods).astype(offsets.dtype)
     level = (is_point & problem.level[index]).astype(offsets.dtype)
     return jnp.concatenate([level[None], jnp.where(is_point[None], offsets, axes)])
@@ -111,7 +112,9 @@ def _floors(problem: Envelope) -> Array:
     return jnp.concatenate([problem.values, zeros, -ceiling])
 
 
-def descend(problem: Envelope, slope: Array | None = None, *, skip: Array | bool = False) -> Descent:
+def descend(
+    problem: Envelope, slope: Array | None = None, *, skip: Array | bool = False
+) -> Descent:
     """Solve the problem from g = `slope`, or 0."""
     goods, count = problem.points.shape
     dtype = problem.x.dtype
@@ -144,7 +147,7 @@ def descend(problem: Envelope, slope: Array | None = None, *, skip: Array | bool
 
         rate = _apply(problem, direction)
         parallel = leeway * (play * jnp.abs(direction).max() + 2 * eps * jnp.abs(direction[0]))
-        held = jnp.arange(len(rate))[None] == support[:, None]
+        held = jnp.arange(len(rate), dtype=jnp.int32)[None] == support[:, None]
         blocking = available & (rate < -parallel) & ~held.any(0)
         if problem.values is None:
             urgency = -rate
@@ -185,17 +188,18 @@ class Mixture(NamedTuple):
     members: Array  # (n + 1,) point numbers
     shares: Array  # (n + 1,) their weights, which sum to 1
     overshoot: Array  # (n,) by how much the mixture exceeds x, which costs max_slope a unit
-    slope: Array  # (n,) g
 
     def mean(self, values: Array) -> Array:
-        return (self.shares * values[..., self.members]).sum(-1)
+        return jax.vmap(jnp.multiply, -1)(values[..., self.members], self.shares).sum(0)
 
     def cost(self, max_slope: Array | None) -> Array | int:
         return 0 if max_slope is None else (self.overshoot * max_slope).sum()
 
-    def height_change(self, d_points: Array, d_x: Array, d_max_slope: Array | None) -> Array:
+    def height_change(
+        self, slope: Array, d_points: Array, d_x: Array, d_max_slope: Array | None
+    ) -> Array:
         """The envelope theorem: the first-order change of the height, with the values fixed."""
-        return (self.slope * (d_x - self.mean(d_points))).sum() - self.cost(d_max_slope)
+        return (slope * (d_x - self.mean(d_points))).sum() - self.cost(d_max_slope)
 
 
 def best_mixture(
@@ -204,29 +208,29 @@ def best_mixture(
     available: Array,
     values: Array,
     max_slope: Array | None,
-    slope: Array,
+    first_slope: Array,
     skip: Array | bool = False,
-) -> tuple[Mixture, Array, Array]:
-    """The best mixture that x dominates, whether there is one, and whether that was verified."""
+) -> tuple[Mixture, Array, Array, Array]:
+    """The best mixture that x dominates, its slope g, whether there is one, and whether verified."""
     goods, count = points.shape
     eps, tiny = float(jnp.finfo(x.dtype).eps), float(jnp.finfo(x.dtype).tiny)
     problem = Envelope(points, x, available, jnp.ones(count, bool), values, max_slope)
-    position, support, weights, bounded, finished = descend(problem, slope, skip=skip)
+    position, support, weights, bounded, finished = descend(problem, first_slope, skip=skip)
     shares = jnp.where(support < count, weights, 0)
-    ceilings = support[None] == count + goods + jnp.arange(goods)[:, None]
+    ceilings = support[None] == count + goods + jnp.arange(goods, dtype=jnp.int32)[:, None]
     mixture = Mixture(
         members=jnp.clip(support, 0, count - 1),
         shares=shares / jnp.maximum(shares.sum(), eps),
         overshoot=jnp.where(ceilings, weights[None], 0).sum(1),
-        slope=jnp.clip(position[1:], 0, max_slope),
     )
+    slope = jnp.clip(position[1:], 0, max_slope)
 
     # The duality gap: a plane of this slope through the mixture's value must clear every point.
     height = mixture.mean(values) - mixture.cost(max_slope)
     offsets = points - x[:, None]
-    gap = values - height - _dot(mixture.slope, offsets)
-    size = _dot(mixture.slope + slope, jnp.abs(offsets) + 1) + jnp.abs(values) + jnp.abs(height)
+    gap = values - height - _dot(slope, offsets)
+    size = _dot(slope + first_slope, jnp.abs(offsets) + 1) + jnp.abs(values) + jnp.abs(height)
     closed = jnp.all(gap <= eps**0.6 * size + tiny**0.4, where=available)
     excess = mixture.mean(offsets) - mixture.overshoot
     dominated = (excess <= eps**0.5 * (1 + mixture.mean(jnp.abs(offsets)))).all()
-    return mixture, bounded, finished & (closed & dominated | ~bounded)
+    return mixture, slope, bounded, finished & (closed & dominated | ~bounded)

@@ -57,7 +57,9 @@ def pose(prefs: Preferences, queries: Array, reference: Array) -> Question:
             (~jnp.isfinite(reference).all(), Status.INVALID_REFERENCE),
         ),
     )
-    baskets, queries, reference = lax.stop_gradient((jnp.asarray(prefs.baskets), queries, reference))
+    baskets, queries, reference = lax.stop_gradient(
+        (jnp.asarray(prefs.baskets), queries, reference)
+    )
     unit = units(jnp.concatenate([baskets, reference[None]]))
     points, targets = in_units(baskets, queries, reference, unit)
     pairs = pair_tables(prefs, len(baskets) + 1)

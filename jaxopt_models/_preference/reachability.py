@@ -56,7 +56,9 @@ def peel(points: Array, order: Order, alive: Array, target: Array | None) -> Pee
         own = leader[basket]
         available = jnp.pad(state.alive, padding, constant_values=True)
         move = dominates_mixture(candidates, points[:, basket], available, classes != own)
-        used = move.bounded & (move.support >= 0) & (move.support < len(classes)) & (move.weights > 0)
+        used = (
+            move.bounded & (move.support >= 0) & (move.support < len(classes)) & (move.weights > 0)
+        )
         found = jnp.where(used, classes[move.support], EMPTY)
         witness = jnp.where(index[None] == basket, found[:, None], state.witness)
         exposed = state.exposed | ((index == basket) & ~move.bounded)
@@ -95,7 +97,9 @@ def indifference_classes(points: Array, pairs: Pairs, code: Array) -> tuple[Orde
     count = points.shape[1]
     index = jnp.arange(count, dtype=jnp.int32)
 
-    def peel_and_merge(carry: tuple[Array, Array, Order, Array]) -> tuple[Array, Array, Order, Array]:
+    def peel_and_merge(
+        carry: tuple[Array, Array, Order, Array],
+    ) -> tuple[Array, Array, Order, Array]:
         relation, alive, _, _ = carry
         relation = _closure(relation)
         same = relation & relation.T
@@ -118,6 +122,8 @@ def indifference_classes(points: Array, pairs: Pairs, code: Array) -> tuple[Orde
     dominance = (points[:, :, None] >= points[:, None]).all(0)
     start = dominance | pairs.stated, jnp.ones(count, bool), Order(index, dominance), code
     _, _, order, code = lax.while_loop(
-        lambda carry: carry[1].any() & (carry[3] == Status.SOLVED), peel_and_merge, varying_like(start)
+        lambda carry: carry[1].any() & (carry[3] == Status.SOLVED),
+        peel_and_merge,
+        varying_like(start),
     )
     return order, code

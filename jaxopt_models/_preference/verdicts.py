@@ -51,7 +51,9 @@ def _compare(prefs: Preferences, queries: Array, reference: Array) -> Comparison
     )
     gave_up = failed.any() | ~above.finished.all()
     code = first_failure(question.code, first_status((gave_up, Status.NOT_CONVERGED)))
-    verdict = jnp.where(above.bounded, Verdict.PREFERRED, 0) | jnp.where(better[1:, -1], Verdict.REJECTED, 0)
+    verdict = jnp.where(above.bounded, Verdict.PREFERRED, 0) | jnp.where(
+        better[1:, -1], Verdict.REJECTED, 0
+    )
     verdict = jnp.where(code == Status.SOLVED, verdict, Verdict.NO_ANSWER).astype(jnp.int32)
     return Comparison(verdict=verdict, status=StatusArray(code))
 

@@ -19,7 +19,10 @@ def _is_count(y: Array) -> Array:
 
 def _poisson_log_density(mean: Array, log_mean: Array, y: Array) -> Array:
     """y log μ − μ − log y!, with the three huge terms of a large count cancelled on paper."""
-    direct = y * log_mean - mean - jax.lax.lgamma(y + 1)
+    log_factorial = jax.lax.lgamma(y + 1)
+    # XLA's log 0! is not quite 0, which adds up over sparse counts.
+    log_factorial -= jnp.where(y == 0, jax.lax.stop_gradient(log_factorial), 0)
+    direct = y * log_mean - mean - log_factorial
     large = y >= _LARGE_COUNT
     count = jnp.where(large, y, _LARGE_COUNT)
     log_count, inverse = jnp.log(count), 1 / count

@@ -15,6 +15,7 @@ from jaxopt_models._arrays import (
     cast,
     differentiable_if,
     float_dtype,
+    matmul,
     nan_unless,
 )
 from jaxopt_models._batching import vmaps_in_pieces
@@ -81,7 +82,7 @@ def _solve(family: Family, intercept: bool, data: Data, l2: Array) -> tuple[Solu
 def _keep_means_nonnegative(coef: Array, intercept: Array, data: Data) -> Array:
     """Raise the intercept by rounding error, so that a mean of 0 does not evaluate below 0."""
     X, offset = data.weighted_rows().X, data.weighted_rows().row_offsets()
-    mean = linear_predictor(PoissonIdentity(), coef, intercept, X, offset)
+    mean = matmul(X, coef) + intercept + offset
     shortfall = predictor_rounding(coef, intercept, X, offset) - mean
     return intercept + lax.stop_gradient(shortfall.max(where=data.row_weights() > 0, initial=0))
 

@@ -48,7 +48,9 @@ def whitener(matrix: Array, shift: float) -> Array:
         row = lax.dynamic_index_in_dim(work, k, 0, allow_negative_indices=False)
         column = lax.dynamic_index_in_dim(work, k, 1, allow_negative_indices=False)
         ratio = column / lax.dynamic_index_in_dim(row, k, 1, allow_negative_indices=False)
-        return jnp.where(index[:, None] > k, jnp.where(index[None] == k, -ratio, work - ratio * row), work)
+        return jnp.where(
+            index[:, None] > k, jnp.where(index[None] == k, -ratio, work - ratio * row), work
+        )
 
     work = lax.fori_loop(0, size - 1, eliminate, matrix)
     return (jnp.tril(work, -1) + identity) * lax.rsqrt(jnp.diag(work))[:, None]

@@ -2,7 +2,11 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+
+from mimic_jax._batching import varying_like
+from mimic_jax._models.threefry import threefry
 
 WORD = 32
 
@@ -48,12 +52,14 @@ def bernoulli(key: Array, probability: Array, words: int) -> Array:
     digit up: the highest digit that differs decides.
     """
     limit = (probability * 2**PRECISION).astype(jnp.uint32)[:, :, None]
-    # On a CPU, Philox is several times faster than Threefry, and `split` keeps two words of each
-    # block where `bits` keeps one.
-    key = jax.random.wrap_key_data(jax.random.bits(key, (2,), jnp.uint32), impl="philox4x32")
-    pairs = jax.random.key_data(jax.random.split(key, (PRECISION // 2, 1, limit.shape[1], words)))
-    below = jnp.uint32(0)
-    for place in range(PRECISION):
-        digit = pairs[place // 2, ..., place % 2]
-        below = jnp.where(limit >> place & 1, below | digit, below & digit)
-    return below
+    seed = jax.random.bits(key, (2,), jnp.uint32)
+    counter = jnp.arange(limit.shape[1] * words, dtype=jnp.uint32).reshape(1, -1, words)
+
+    def compare_two_digits(pair: Array, below: Array) -> Array:
+        for place, digit in enumerate(threefry(seed, pair, counter)):
+            below = jnp.where(limit >> 2 * pair + place & 1, below | digit, below & digit)
+        return below
+
+    start = varying_like(jnp.zeros((*probability.shape, words), jnp.uint32), seed, limit)
+    below = lax.fori_loop(np.uint32(0), np.uint32(PRECISION // 2), compare_two_digits, start)
+    return jnp.where(limit >> PRECISION, ~start, below)  # a probability of 1 has a 17th digit

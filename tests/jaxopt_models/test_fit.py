@@ -1,0 +1,187 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import special
+from statsmodels.datasets import randhie
+
+import jaxopt_models as jm
+from tests.support import regression_oracle as oracle
+
+links = pytest.mark.parametrize("link", oracle.LINKS)
+seeds = st.integers(0, 2**32)
+
+
+def tolerance(dtype):
+    return 1e-5 if dtype is np.float32 else 1e-9
+
+
+def assert_optimal(link, X, y, dtype, **options):
+    result = oracle.fit(link, X, y, **options)
+    assert result.ok, result.status
+    rows = {name: options[name] for name in ("weights", "offset") if name in options}
+    best = oracle.log_likelihood(link, oracle.optimum(link, X, y, **options), X, y, **rows)
+    reached = oracle.log_likelihood(link, oracle.parameters(result), X, y, **rows)
+    np.testing.assert_allclose([reached, result.log_likelihood], best, rtol=tolerance(dtype))
+    return result
+
+
+@links
+def test_coefficients_match_the_oracle(link, dtype):
+    for seed in range(10):
+        X, y = oracle.draw(link, seed, dtype)
+        result = assert_optimal(link, X, y, dtype)
+        assert result.coef.dtype == result.intercept.dtype == result.log_likelihood.dtype == dtype
+        expected = oracle.optimum(link, X, y)
+        np.testing.assert_allclose(oracle.parameters(result), expected, atol=3e-5)
+
+
+@links
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_uneven_weights_and_offsets(link, fit_intercept, x64):
+    for seed in range(10):
+        X, y = oracle.draw(link, seed)
+        rng = np.random.default_rng(seed)
+        rows = {"weights": rng.lognormal(0, 2, len(y)), "offset": rng.normal(0, 0.3, len(y))}
+        assert_optimal(link, X, y, np.float64, fit_intercept=fit_intercept, **rows)
+
+
+def test_sparse_counts_put_means_on_the_boundary(dtype):
+    on_boundary = 0
+    for seed in range(10):
+        X, y = oracle.draw("identity", seed, dtype, level=0.1)
+        means = assert_optimal("identity", X, y, dtype).predict(X)
+        assert means.min() >= 0
+        on_boundary += bool(means.min() < 1e-5)
+    assert on_boundary >= 5
+
+
+@links
+def test_columns_of_any_scale_and_location(link, dtype):
+    X, y = oracle.draw(link, 0, dtype)
+    moved = np.column_stack([np.round(2000 + 30 * X[:, 0]), 1e5 * X[:, 1], 1e-5 * X[:, 2]])
+    standard = (moved.astype(float) - moved.mean(0)) / moved.std(0)
+    best = oracle.log_likelihood(link, oracle.optimum(link, standard, y), standard, y)
+    assert oracle.fit(link, moved, y).log_likelihood == pytest.approx(best, rel=tolerance(dtype))
+
+
+@links
+def test_nearly_collinear_columns(link, dtype):
+    X, y = oracle.draw(link, 0, dtype)
+    assert_optimal(link, X[:, :1] + dtype(0.003) * X, y, dtype)
+
+
+@links
+def test_ridge_balances_the_gradient(link, x64):
+    X, y = oracle.draw(link, 0, level=5)
+    result = oracle.fit(link, X, y, l2=3.0)
+    mean = np.asarray(result.predict(X))
+    score = (y - mean) / (mean if link == "identity" else 1)
+    np.testing.assert_allclose(X.T @ score, 3 * result.coef, atol=1e-8)
+    assert abs(score.sum()) < 1e-8
+
+
+@pytest.mark.parametrize("link", ["logit", "log"])
+def test_separation_agrees_with_a_linear_program(link, dtype):
+    outcomes = set()
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        X = oracle.draw(link, seed, dtype)[0]
+        if seed % 2:
+            X[:, 0] = np.arange(len(X)) < 2  # a rare category, for quasi-complete separation
+        eta = (X[:, 1] - 0.5) * (3 if seed % 2 else 40)
+        y = rng.logistic(eta) > 0 if link == "logit" else rng.poisson(special.expit(eta))
+        expected = jm.Status.SEPARATED if oracle.is_separated(link, X, y) else jm.Status.SOLVED
+        result = oracle.fit(link, X, y.astype(dtype))
+        assert result.status == expected
+        assert np.isfinite(result.coef).all() == result.ok
+        outcomes.add(expected)
+    assert len(outcomes) == 2
+
+
+def test_outlying_rows_are_not_taken_for_separation():
+    for seed in range(100):
+        rng = np.random.default_rng(seed)
+        X = rng.lognormal(0, 2, (oracle.ROWS, oracle.COLUMNS)).astype(np.float32)
+        y = rng.logistic(X @ rng.uniform(-1, 1, oracle.COLUMNS)) > 0
+        assert jm.fit_logistic(X, y.astype(np.float32)).ok != oracle.is_separated("logit", X, y)
+
+
+@links
+def test_redundant_columns(link, dtype):
+    X, y = oracle.draw(link, 0, dtype)
+    for column in X[:, 0], X[:, 0] - 3 * X[:, 1], np.full(len(X), 0.1, dtype):
+        redundant = np.column_stack([X[:, :2], column])
+        result = oracle.fit(link, redundant, y)
+        assert result.status == jm.Status.RANK_DEFICIENT
+        assert np.isnan(result.coef).all()
+        assert oracle.fit(link, redundant, y, l2=1.0).ok
+
+
+@links
+def test_all_zero_responses(link):
+    X, y = oracle.draw(link, 0, np.float32)
+    result = oracle.fit(link, X, 0 * y)
+    if link == "identity":
+        np.testing.assert_allclose(oracle.parameters(result), 0, atol=1e-5)
+    else:
+        assert result.status == jm.Status.SEPARATED
+
+
+def test_no_feasible_means():
+    result = jm.fit_poisson([-1.0, 1.0], [1, 2], link="identity", fit_intercept=False)
+    assert result.status == jm.Status.INFEASIBLE
+
+
+@given(link=st.sampled_from(oracle.LINKS), seed=seeds)
+def test_row_order_does_not_matter(link, seed):
+    X, y = oracle.draw(link, seed, np.float32)
+    order = np.argsort(y)
+    first, second = oracle.fit(link, X, y), oracle.fit(link, X[order], y[order])
+    np.testing.assert_allclose(oracle.parameters(first), oracle.parameters(second), atol=2e-4)
+
+
+@given(link=st.sampled_from(oracle.LINKS), seed=seeds)
+def test_weights_repeat_and_mask_rows(link, seed):
+    X, y = oracle.draw(link, seed, np.float32)
+    picks = np.random.default_rng(seed).integers(0, len(y), len(y))
+    weights = np.bincount(picks, minlength=len(y))
+    repeated = oracle.fit(link, X[picks], y[picks])
+    X[weights == 0], y[weights == 0] = np.nan, np.nan
+    weighted = oracle.fit(link, X, y, weights=weights)
+    assert weighted.status == repeated.status
+    np.testing.assert_allclose(oracle.parameters(weighted), oracle.parameters(repeated), atol=2e-4)
+
+
+def test_tall_real_data():
+    data = randhie.load_pandas()
+    X, y = np.tile(data.exog, (3, 1)), np.tile(data.endog, 3)
+    expected = oracle.optimum("log", data.exog, data.endog)
+    result = jm.fit_poisson(X, y, link="log")
+    np.testing.assert_allclose(oracle.parameters(result), expected, atol=1e-5)
+
+
+def test_many_columns():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 30))
+    assert_optimal("logit", X, rng.logistic(X[:, 0]) > 0, np.float32)
+
+
+def test_reference_data(reference_data, dtype):
+    for name, case in json.loads((reference_data / "references.json").read_text()).items():
+        table, model = pd.read_csv(reference_data / f"{name}.csv", dtype=dtype), case["model"]
+        result = oracle.fit(
+            model["link"],
+            table[model["columns"]],
+            table[model["response"]],
+            offset=table.get(model["offset"]),
+        )
+        if case["mle_exists"]:
+            assert result.log_likelihood == pytest.approx(case["loglik"], rel=tolerance(dtype))
+            expected = np.roll(case["coef"], -1)
+            np.testing.assert_allclose(oracle.parameters(result), expected, atol=1e-4)
+        else:
+            assert result.status == jm.Status.SEPARATED

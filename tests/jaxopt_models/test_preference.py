@@ -1,0 +1,157 @@
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import jaxopt_models as jm
+from benchmarks.preference_lp import chain
+from tests.support import preference_oracle as oracle
+
+kinds = pytest.mark.parametrize("kind", oracle.KINDS)
+
+
+def posed(case, dtype=np.float32):
+    baskets, strict, weak, queries, reference = case
+    prefs = jm.Preferences(baskets.astype(dtype), strict, weak)
+    return prefs, queries.astype(dtype), reference.astype(dtype)
+
+
+def assert_bounds(bounds, expected):
+    tolerance = 1e-4 if bounds.lower.dtype == np.float32 else 1e-7
+    np.testing.assert_allclose([bounds.lower, bounds.upper], expected, tolerance, tolerance)
+
+
+def assert_agrees(utility, prefs):
+    values, slack = np.asarray(utility.values, float), 1e-5 * (1 + abs(utility.values).max())
+    assert (-np.diff(values[prefs.strict]) >= 1 - slack).all()
+    assert (-np.diff(values[prefs.weak]) >= -slack).all()
+    assert (utility.subgradients >= 0).all()
+    np.testing.assert_allclose(utility(prefs.baskets), values, atol=float(slack))
+
+
+@kinds
+def test_against_the_linear_programs(kind, dtype):
+    for seed in range(8):
+        case = oracle.draw(kind, seed)
+        prefs, *question = posed(case, dtype)
+        comparison, utility = jm.compare(prefs, *question), jm.fit_utility(prefs)
+        bounds = jm.utility_bounds(prefs, *question)
+        if oracle.is_consistent(*case[:3]):
+            expected = oracle.bounds(*case)
+            np.testing.assert_array_equal(comparison.verdict, oracle.verdicts(*expected))
+            assert_bounds(bounds, expected)
+            assert_agrees(utility, prefs)
+            assert bounds.lower.dtype == utility.values.dtype == dtype
+        else:
+            assert comparison.status == bounds.status == utility.status == jm.Status.INCONSISTENT
+            assert (comparison.verdict == jm.Verdict.NO_ANSWER).all()
+            assert np.isnan([*bounds.lower, *bounds.upper, *utility.values]).all()
+
+
+@kinds
+def test_max_slope_against_the_linear_programs(kind, dtype):
+    for seed, max_slope in enumerate([10, 20, 100, 1000] * 2):
+        case = oracle.draw(kind, seed, goods=3)
+        bounds = jm.utility_bounds(*posed(case, dtype), max_slope=max_slope)
+        if oracle.is_consistent(*case[:3], max_slope):
+            assert_bounds(bounds, oracle.bounds(*case, max_slope))
+        elif oracle.is_consistent(*case[:3]):
+            assert bounds.status == jm.Status.SLOPE_TOO_SMALL
+        else:
+            assert bounds.status == jm.Status.INCONSISTENT
+
+
+@pytest.mark.parametrize("goods", [1, 20])
+def test_few_and_many_goods(goods):
+    for kind in "ranking", "partial", "grid":
+        case = oracle.draw(kind, 0, goods=goods, queries=3)
+        assert_bounds(jm.utility_bounds(*posed(case), max_slope=1e4), oracle.bounds(*case, 1e4))
+
+
+def ask_as_the_book_does(baskets):
+    prefs = jm.Preferences(baskets, strict=chain(np.sqrt(baskets) @ [1.1, 0.8]))
+    return jm.compare(prefs, baskets, [0.5, 0.5]), jm.utility_bounds(prefs, baskets, [0.5, 0.5])
+
+
+def test_the_book(reference_data):
+    table = np.loadtxt(reference_data / "book_baskets.csv", delimiter=",", skiprows=1)
+    comparison, bounds = ask_as_the_book_does(table[:, :2])
+    wanted = jm.Verdict.REJECTED, jm.Verdict.PREFERRED, jm.Verdict.UNDETERMINED
+    assert [(comparison.verdict == verdict).sum() for verdict in wanted] == [21, 14, 5]
+    np.testing.assert_allclose([bounds.lower, bounds.upper], table[:, 2:].T, rtol=0, atol=1e-3)
+
+
+def test_a_twin_of_the_book():
+    baskets = np.random.default_rng(0).random((40, 2), np.float32)
+    comparison, bounds = ask_as_the_book_does(baskets)
+    strict, no_pairs = chain(np.sqrt(baskets) @ [1.1, 0.8]), np.zeros((0, 2))
+    expected = oracle.bounds(baskets, strict, no_pairs, baskets, [0.5, 0.5])
+    np.testing.assert_array_equal(comparison.verdict, oracle.verdicts(*expected))
+    assert_bounds(bounds, expected)
+
+
+def test_float32_matches_float64_on_huge_utilities_and_skewed_goods():
+    cases = [oracle.draw("skewed", seed, count=150)[:2] for seed in range(3)]
+    for seed in 1, 2:
+        baskets = np.random.default_rng(seed).uniform(size=(150, 2)).astype(np.float32)
+        ranking = chain(baskets[:, 1] / (1.05 - baskets[:, 0].astype(float)))
+        cases.append((baskets.astype(float), np.resize(ranking, (150, 2))))
+    for baskets, strict in cases:
+        rough = jm.fit_utility(jm.Preferences(baskets, strict)).values
+        with jax.enable_x64(True):
+            exact = np.asarray(jm.fit_utility(jm.Preferences(baskets, strict)).values)
+        np.testing.assert_allclose(rough, exact, rtol=1e-3, atol=1e-3, equal_nan=False)
+    assert exact.min() < -1e8
+
+
+def test_without_pairs_only_dominance_decides():
+    queries = [[1, 1], [0, 0], [1, 0], [0.5, 0.5]]
+    verdict = jm.compare(jm.Preferences([[0.3, 0.9]]), queries, [0.5, 0.5]).verdict
+    names = [jm.Verdict(v).name for v in verdict.tolist()]
+    assert names == ["PREFERRED", "REJECTED", "UNDETERMINED", "INDIFFERENT"]
+
+
+@given(
+    kind=st.sampled_from(["ranking", "partial", "duplicates", "noisy"]),
+    seed=st.integers(0, 2**32),
+    exponents=st.tuples(st.integers(-6, 6), st.integers(-6, 6)),
+)
+def test_verdicts_ignore_labels_and_units(kind, seed, exponents):
+    case = baskets, strict, weak, queries, reference = oracle.draw(kind, seed)
+    order, unit = np.random.default_rng(seed).permutation(len(baskets)), 10.0 ** np.array(exponents)
+    label = np.argsort(order)
+    other = baskets[order] * unit, label[strict], label[weak], queries * unit, reference * unit
+    np.testing.assert_array_equal(
+        jm.compare(*posed(other)).verdict, jm.compare(*posed(case)).verdict
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"baskets": [[0, np.nan]]}, "baskets holds NaN"),
+        ({"baskets": []}, "baskets is empty"),
+        ({"baskets": np.zeros((5001, 2))}, "the limit is 5000"),
+        ({"strict": [(0, 2)]}, "strict holds an index out of range"),
+        ({"weak": [(-1, 0)]}, "weak holds an index out of range"),
+        ({"weak": [(0.5, 0)]}, "weak holds an index out of range"),
+        ({"strict": [0, 1, 1]}, r"strict must hold basket indices in shape \(pairs, 2\)"),
+    ],
+)
+def test_bad_preferences_are_named(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        jm.Preferences(**{"baskets": np.eye(2)} | arguments)
+
+
+def test_bad_questions_are_named():
+    prefs, queries, reference = posed(oracle.draw("ranking", 0, goods=3))
+    for arguments, max_slope, message in [
+        ((queries[:, :2], reference), 1, "queries must have shape"),
+        ((queries * np.nan, reference), 1, "queries holds NaN"),
+        ((queries, reference[:2]), 1, "reference must have shape"),
+        ((queries, reference * np.inf), 1, "reference holds NaN or inf"),
+        ((queries, reference), -1, "max_slope must be"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            jm.utility_bounds(prefs, *arguments, max_slope=max_slope)

@@ -1,0 +1,91 @@
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+import mimic_jax as mj
+
+SPACE = mj.Binary(4)
+CANDIDATES = np.arange(10)[:, None] >> np.arange(4) & 1
+
+
+class Record(NamedTuple):
+    kept: jax.Array
+
+
+class Recorder(NamedTuple):
+    """A model that only shows what it was given."""
+
+    def init(self, space):
+        return Record(jnp.zeros(10, bool))
+
+    def fit(self, previous, candidates, kept):
+        return Record(kept)
+
+
+@given(
+    fitness=st.sampled_from([np.float32, np.int32, np.uint32]).flatmap(
+        lambda dtype: arrays(
+            dtype, 10, elements={"allow_subnormal": False} if dtype is np.float32 else None
+        )
+    ),
+    k=st.integers(1, 10),
+    minimize=st.booleans(),
+)
+def test_selection_agrees_with_sorting(fitness, k, minimize):
+    mimic = mj.MIMIC(SPACE, 10, model=Recorder(), keep_fraction=k / 10, minimize=minimize)
+    state, report = mimic.tell(CANDIDATES, fitness, mimic.init(fitness.dtype))
+    ranked = np.sort(fitness[~np.isnan(fitness)])[:: 1 if minimize else -1]
+    if len(ranked) == 0:
+        assert state.best.tolist() == [-1] * 4
+        return
+    threshold = ranked[:k][-1]
+    kept = fitness <= threshold if minimize else fitness >= threshold
+    np.testing.assert_array_equal(state.distribution.kept, kept)
+    assert (report.threshold.item(), state.best_fitness.item()) == (threshold, ranked[0])
+    np.testing.assert_array_equal(state.best, CANDIDATES[np.argmax(fitness == ranked[0])])
+
+
+@pytest.mark.parametrize("minimize", [False, True])
+def test_nan_loses_even_to_the_worst_infinity(minimize):
+    mimic = mj.MIMIC(SPACE, 10, model=Recorder(), keep_fraction=1, minimize=minimize)
+    fitness = np.where(np.arange(10) == 7, np.inf if minimize else -np.inf, np.nan)
+    state, _ = mimic.tell(CANDIDATES, fitness, mimic.init())
+    assert np.flatnonzero(state.distribution.kept).tolist() == [7]
+    later, _ = mimic.tell(CANDIDATES, np.full(10, np.nan), state)
+    np.testing.assert_array_equal(later.best, CANDIDATES[7])
+    np.testing.assert_array_equal(later.distribution.kept, state.distribution.kept)
+
+
+def test_a_loop_over_ask_and_tell_is_maximize():
+    problem, key = mj.problems.FourPeaks(20, 2), jax.random.key(3)
+    mimic = mj.MIMIC(problem.space, 50)
+    state = mimic.init()
+    for generation in range(5):
+        candidates = np.asarray(mimic.ask(jax.random.fold_in(key, generation), state))
+        state, _ = mimic.tell(candidates.astype(bool), problem(candidates).tolist(), state)
+    result = mj.maximize(problem, problem.space, key, population_size=50, max_generations=5)
+    np.testing.assert_array_equal(result.best, state.best)
+    np.testing.assert_array_equal(result.distribution.probability, state.distribution.probability)
+    assert state.evaluations == 250
+
+
+@pytest.mark.parametrize(
+    ("candidates", "fitness", "message"),
+    [
+        (CANDIDATES.T, range(10), "candidates must have 4 columns"),
+        (2 * CANDIDATES, range(10), "only zeros and ones"),
+        (CANDIDATES, range(9), r"fitness must have shape \(10,\)"),
+        (CANDIDATES, [None] * 10, "fitness must hold real numbers"),
+        (CANDIDATES, [2**40] * 10, "fitness does not fit in int32"),
+    ],
+)
+def test_bad_input_is_named(candidates, fitness, message):
+    mimic = mj.MIMIC(SPACE, 10)
+    with pytest.raises(ValueError, match=message):
+        mimic.tell(candidates, fitness, mimic.init())

@@ -1,0 +1,83 @@
+"""Generated regression data, and float64 answers from SciPy and statsmodels."""
+
+import numpy as np
+import statsmodels.api as sm
+from scipy import optimize, special, stats
+
+import jaxopt_models as jm
+
+LINKS = ("logit", "log", "identity")
+ROWS, COLUMNS = 60, 3
+
+
+def fit(link, X, y, **options):
+    if link == "logit":
+        return jm.fit_logistic(X, y, **options)
+    return jm.fit_poisson(X, y, link=link, **options)
+
+
+def parameters(result):
+    return np.append(np.asarray(result.coef, float), float(result.intercept))
+
+
+def draw(link, seed, dtype=np.float64, level=1.0):
+    """X and y. `level` scales the Poisson means."""
+    rng = np.random.default_rng(seed)
+    X = rng.uniform(size=(ROWS, COLUMNS)).astype(np.float32)
+    eta = X @ rng.uniform(size=COLUMNS) + rng.uniform()
+    if link == "logit":
+        y = rng.logistic(2 * (eta - eta.mean())) > 0
+    else:
+        y = rng.poisson(level * (eta if link == "identity" else np.exp(eta)))
+    return X.astype(dtype), y.astype(dtype)
+
+
+def log_likelihood(link, beta, X, y, weights=1.0, offset=0.0):
+    eta, y = np.asarray(X, float) @ beta[:-1] + beta[-1] + offset, np.asarray(y, float)
+    if link == "logit":
+        return np.sum(weights * (y * special.log_expit(eta) + (1 - y) * special.log_expit(-eta)))
+    mean = np.exp(eta) if link == "log" else np.where(abs(eta) < 1e-9, 0, eta)
+    return np.sum(weights * stats.poisson.logpmf(y, mean))
+
+
+def optimum(link, X, y, weights=None, offset=None, fit_intercept=True):
+    """Coefficients, then the intercept."""
+    X, y = np.asarray(X, float), np.asarray(y, float)
+    weights = np.ones(len(y)) if weights is None else np.asarray(weights, float)
+    offset = np.zeros(len(y)) if offset is None else np.asarray(offset, float)
+    design = np.column_stack([X, np.ones(len(y))]) if fit_intercept else X
+    if link == "identity":
+        beta = _constrained_optimum(design, y, weights, offset)
+    else:
+        family = sm.families.Binomial() if link == "logit" else sm.families.Poisson()
+        beta = sm.GLM(y, design, family, offset=offset, freq_weights=weights).fit(tol=1e-12).params
+    return beta if fit_intercept else np.append(beta, 0)
+
+
+def _constrained_optimum(design, y, weights, offset):
+    weights, floor = weights / weights.sum(), np.where(y > 0, 1e-9, 0)
+
+    def loss(beta):
+        mean = design @ beta + offset
+        safe = np.maximum(mean, 1e-12)
+        return weights @ (mean - y * np.log(safe)), design.T @ (weights * (1 - y / safe))
+
+    start = np.linalg.lstsq(design, np.full(len(y), y.mean() + 2 * abs(offset).max()))[0]
+    result = optimize.minimize(
+        loss,
+        start,
+        jac=True,
+        method="SLSQP",
+        constraints=optimize.LinearConstraint(design, floor - offset),
+        options={"ftol": 1e-15, "maxiter": 1000},
+    )
+    return result.x
+
+
+def is_separated(link, X, y):
+    """Whether some direction raises the likelihood for ever, by a linear program."""
+    design = np.column_stack([X, np.ones(len(y))])
+    sign = np.where(y == 0, -1, int(link == "logit"))
+    gains, fixed = design * sign[:, None], design * (sign == 0)[:, None]
+    zeros = np.zeros(len(y))
+    return optimize.linprog(-gains.sum(0), -gains, zeros, fixed, zeros, bounds=(-1, 1)).fun < -1e-7

@@ -1,0 +1,57 @@
+"""The packages as a whole: imports, examples, docs and benchmarks."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+def python(*arguments):
+    process = subprocess.run(
+        [sys.executable, *map(str, arguments)], cwd=ROOT, capture_output=True, text=True
+    )
+    assert process.returncode == 0, process.stderr
+    return process.stdout
+
+
+@pytest.mark.parametrize(
+    ("package", "other"), [("jaxopt_models", "mimic_jax"), ("mimic_jax", "jaxopt_models")]
+)
+def test_importing_loads_nothing_heavy_and_changes_no_setting(package, other):
+    output = python(
+        "-c",
+        f"import sys, jax; before = dict(jax.config.values); import {package}; "
+        f"print(set(sys.modules) & {{'cvxpy', 'matplotlib', '{other}'}}, "
+        "before.items() <= jax.config.values.items())",
+    )
+    assert output == "set() True\n"
+
+
+def test_tour(tmp_path):
+    output = python("-m", "examples.tour", tmp_path)
+    assert "1000 of 1000: Solved" in output
+    assert "log link: log-likelihood -62,419.6" in output  # as statsmodels gives
+    plots = sorted(path.name for path in tmp_path.iterdir())
+    assert plots == ["logistic_curve.png", "mimic_convergence.png", "preference_map.png"]
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
+)
+def test_links_in_the_docs(page):
+    for target in re.findall(r"\]\(([^:)#]+)[)#]", page.read_text(encoding="utf-8")):
+        assert (page.parent / target).exists()
+
+
+def test_benchmarks_compare_answers_and_write_json(tmp_path):
+    report = tmp_path / "report.json"
+    python("-m", "benchmarks", "poisson-identity", "--scale=0.002", "--seconds=0", "--json", report)
+    ours, statsmodels, glum = json.loads(report.read_text())["results"]
+    assert ours["ratio"] == 1
+    assert float(statsmodels["agreement"].split()[1]) < 1e-3
+    assert glum.get("skipped") == "not installed" or "ratio" in glum

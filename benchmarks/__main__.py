@@ -17,10 +17,10 @@ ROW = "  {:<16} {:>12} {:>8} {:>9} {:>10}  {}"
 
 
 def _duration(seconds: float) -> str:
-    for unit, size in ("s", 1), ("ms", 1e-3), ("µs", 1e-6), ("ns", 1e-9):
-        if seconds >= size:
-            break
-    return f"{seconds / size:.3g} {unit}" if seconds < 999.5 * size else f"1000 {unit}"
+    seconds = float(f"{seconds:.3g}")
+    sizes = ("s", 1), ("ms", 1e-3), ("µs", 1e-6)
+    unit, size = next((pair for pair in sizes if seconds >= pair[1]), ("ns", 1e-9))
+    return f"{seconds / size:g} {unit}"
 
 
 def run_workload(name: str, options: argparse.Namespace) -> list[dict]:

@@ -51,7 +51,8 @@ def bfgs_parameters(link: str, X: Any, y: Any) -> jax.Array:
         eta = jnp.matmul(data[0], beta[:-1], precision="highest") + beta[-1]
         return ((jax.nn.softplus(eta) if link == "logit" else jnp.exp(eta)) - data[1] * eta).mean()
 
-    tolerance = 1e-8 if X.dtype == np.float64 else 1e-4
+    # In float32 a tighter tolerance takes it longer and brings it no nearer.
+    tolerance = 1e-8 if X.dtype == np.float64 else 1e-3
     solver = optimistix.BFGS(rtol=tolerance, atol=tolerance)
     start = jnp.zeros(X.shape[1] + 1, X.dtype)
     return optimistix.minimise(loss, solver, start, (X, y), max_steps=1000, throw=False).value

@@ -1,14 +1,14 @@
 """What a benchmark is made of, and how one contender is measured."""
 
 import dataclasses
-import resource
-import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import psutil
 
 
 class Job(NamedTuple):
@@ -49,9 +49,16 @@ def largest_difference(ours: np.ndarray, theirs: np.ndarray) -> str:
     return text + f"; {unlike.sum()} finite in only one" if unlike.any() else text
 
 
-def _peak_host_bytes() -> int:
-    scale = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * scale
+def _with_peak_memory(work: Callable[[], Any]) -> tuple[Any, int]:
+    """The result, and the most by which the process grew meanwhile, sampled every 5 ms."""
+    process = psutil.Process()
+    before = peak = process.memory_info().rss
+    with ThreadPoolExecutor(1) as thread:
+        future, done = thread.submit(work), False
+        while not done:
+            done = bool(wait([future], timeout=0.005).done)
+            peak = max(peak, process.memory_info().rss)
+    return future.result(), peak - before
 
 
 def measure(workload: Workload, contender: Contender, scale: float, seconds: float) -> dict:
@@ -59,16 +66,20 @@ def measure(workload: Workload, contender: Contender, scale: float, seconds: flo
     jax.config.update("jax_enable_x64", workload.float64)
     device = jax.devices()[0]
     job = contender.prepare(workload.make_data(scale))
-    before = _peak_host_bytes()
-    times: list[float] = []
-    while len(times) < 2 or sum(times[1:]) < seconds:
+
+    def timed() -> tuple[float, Any]:
         start = time.perf_counter()
         answer = jax.block_until_ready(job.run())
-        times.append(time.perf_counter() - start)
+        return time.perf_counter() - start, answer
+
+    (first, answer), peak = _with_peak_memory(timed)
+    times = [timed()[0]]
+    while sum(times) < seconds:
+        times.append(timed()[0])
     return {
-        "seconds_per_unit": min(times[1:]) / job.units,
-        "first_call_extra_seconds": max(times[0] - min(times[1:]), 0),
-        "peak_host_bytes": _peak_host_bytes() - before,
+        "seconds_per_unit": min(times) / job.units,
+        "first_call_extra_seconds": max(first - min(times), 0),
+        "peak_host_bytes": peak,
         "peak_device_bytes": (device.memory_stats() or {}).get("peak_bytes_in_use"),
         "device": device.device_kind,
         "answer": np.asarray(answer, float),

@@ -66,7 +66,7 @@ def vmaps_in_pieces(fn: Callable[..., Any], member_bytes: int) -> Callable[..., 
         mapped = {i: leaves[i] for i, flag in enumerate(jax.tree.leaves(batched)) if flag}
 
         def member(own: dict[int, Any]) -> Any:
-            return fn(*structure.unflatten(own.get(i, leaf) for i, leaf in enumerate(leaves)))
+            return fn(*jax.tree.unflatten(structure, (dict(enumerate(leaves)) | own).values()))
 
         out = map_in_pieces(member, mapped, member_bytes)
         return out, jax.tree.map(lambda _: True, out)

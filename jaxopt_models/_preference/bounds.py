@@ -59,7 +59,7 @@ def _bounds(prefs: Preferences, queries: Array, reference: Array, max_slope: Any
         valid = (max_slope >= 0) & (max_slope < jnp.inf)
         code = first_failure(first_status((~valid, Status.INVALID_MAX_SLOPE)), code)
     baskets, queries, reference, max_slope = differentiable_if(
-        code == Status.SOLVED, (prefs.baskets, queries, reference, max_slope)
+        code == Status.SOLVED, (jnp.asarray(prefs.baskets), queries, reference, max_slope)
     )
     points, targets = in_units(baskets, queries, reference, question.unit)
     max_slope = None if max_slope is None else max_slope * question.unit

@@ -211,7 +211,7 @@ def best_mixture(
     first_slope: Array,
     skip: Array | bool = False,
 ) -> tuple[Mixture, Array, Array, Array]:
-    """The best mixture that x dominates, its slope g, whether there is one, and whether verified."""
+    """The best mixture that x dominates, its g, whether it exists, and whether that is proven."""
     goods, count = points.shape
     eps, tiny = float(jnp.finfo(x.dtype).eps), float(jnp.finfo(x.dtype).tiny)
     problem = Envelope(points, x, available, jnp.ones(count, bool), values, max_slope)

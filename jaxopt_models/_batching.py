@@ -24,6 +24,11 @@ def varying_like(start: Any, *inputs: Any) -> Any:
     )
 
 
+def short_loop(count: int, body: Callable[[jax.Array, Any], Any], start: Any) -> Any:
+    """`lax.fori_loop`, unrolled on accelerators, where each turn of a loop launches kernels."""
+    return lax.fori_loop(0, count, body, start, unroll=1 if jax.default_backend() == "cpu" else 16)
+
+
 def piece_size(member_bytes: int) -> int:
     """How many members to work on at once."""
     budget = _CPU_PIECE if jax.default_backend() == "cpu" else _ACCELERATOR_PIECE

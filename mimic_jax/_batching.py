@@ -1,9 +1,15 @@
 """Making loops fit for `vmap` and `shard_map`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
 from jax import Array, lax
+
+
+def short_loop(count: int, body: Callable[[Array, Any], Any], start: Any) -> Any:
+    """`lax.fori_loop`, unrolled on accelerators, where each turn of a loop launches kernels."""
+    return lax.fori_loop(0, count, body, start, unroll=1 if jax.default_backend() == "cpu" else 16)
 
 
 @jax.custom_batching.custom_vmap

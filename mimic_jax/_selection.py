@@ -3,6 +3,8 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
+from mimic_jax._batching import short_loop
+
 
 def merit(fitness: Array, minimize: bool) -> Array:
     """Unsigned integers that rise as fitness gets better; NaN is 0, below even an infinity.
@@ -29,7 +31,7 @@ def kth_largest(merits: Array, k: Array) -> Array:
 
     width = 8 * merits.dtype.itemsize
     start = jnp.zeros_like(merits[0]), jnp.array(1 << width - 1, merits.dtype)
-    return lax.fori_loop(0, width, decide_bit, start)[0]
+    return short_loop(width, decide_bit, start)[0]
 
 
 def select(fitness: Array, keep_fraction: Array, minimize: bool) -> tuple[Array, Array]:

@@ -6,6 +6,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
+from jaxopt_models._batching import short_loop
+
 
 class Chain(NamedTuple):
     """The LU factors of I − P, in one array."""
@@ -36,7 +38,7 @@ def factorize(transitions: Array) -> Chain:
         out = jnp.where(columns > k, out, 0)
         return work + jnp.where(rows > k, into, 0) * (out / out.sum())
 
-    work = lax.fori_loop(0, count, eliminate, transitions)
+    work = short_loop(count, eliminate, transitions)
     pivots = jnp.where(columns > rows, work, 0).sum(1)
     square = work[:, :-1]
     return Chain(jnp.diag(pivots) - jnp.triu(square, 1) - jnp.tril(square, -1) / pivots[None])

@@ -22,7 +22,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxopt_models._batching import varying_like
+from jaxopt_models._batching import short_loop, varying_like
 
 EMPTY = -1
 
@@ -79,7 +79,7 @@ def _project(normals: Array, x: Array) -> tuple[Array, Array, Array, Array]:
         overlap = _dot(column[:size], work[:size]) / jnp.where(norm > 0, norm, 1)
         return work - column * jnp.where(jnp.arange(size) > k, overlap, 0)[None]
 
-    work = lax.fori_loop(0, size - 1, orthogonalize, jnp.concatenate([normals, identity]))
+    work = short_loop(size - 1, orthogonalize, jnp.concatenate([normals, identity]))
     basis, recipe = work[:size], work[size:]
     norms = _dot(basis, basis)
     dual_basis = basis / jnp.where(norms > 0, norms, 1)[None]

@@ -5,7 +5,7 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 from jaxopt_models._arrays import matmul
-from jaxopt_models._batching import piece_size
+from jaxopt_models._batching import piece_size, short_loop
 
 # Up to this size a library call for each batch member costs more than its arithmetic.
 _SMALL = 16
@@ -52,5 +52,5 @@ def whitener(matrix: Array, shift: float) -> Array:
             index[:, None] > k, jnp.where(index[None] == k, -ratio, work - ratio * row), work
         )
 
-    work = lax.fori_loop(0, size - 1, eliminate, matrix)
+    work = short_loop(size - 1, eliminate, matrix)
     return (jnp.tril(work, -1) + identity) * lax.rsqrt(jnp.diag(work))[:, None]

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from mimic_jax._arguments import as_key, as_size
+from mimic_jax._batching import short_loop
 from mimic_jax._models import bits
 from mimic_jax._spaces import Binary
 
@@ -45,5 +46,5 @@ def _sample(tree: BinaryTree, key: Array, count: int) -> Array:
 
     table = bits.bernoulli(key, tree.probability.T, bits.word_count(count))
     rounds = (len(tree.parent) - 1).bit_length()
-    table, _ = lax.fori_loop(0, rounds, double, (table, tree.parent))
+    table, _ = short_loop(rounds, double, (table, tree.parent))
     return bits.unpack(table[0], count).T

@@ -2,10 +2,9 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
-from mimic_jax._batching import varying_like
+from mimic_jax._batching import short_loop, varying_like
 from mimic_jax._models.threefry import threefry
 
 WORD = 32
@@ -56,10 +55,11 @@ def bernoulli(key: Array, probability: Array, words: int) -> Array:
     counter = jnp.arange(limit.shape[1] * words, dtype=jnp.uint32).reshape(1, -1, words)
 
     def compare_two_digits(pair: Array, below: Array) -> Array:
+        pair = jnp.asarray(pair, jnp.uint32)
         for place, digit in enumerate(threefry(seed, pair, counter)):
             below = jnp.where(limit >> 2 * pair + place & 1, below | digit, below & digit)
         return below
 
     start = varying_like(jnp.zeros((*probability.shape, words), jnp.uint32), seed, limit)
-    below = lax.fori_loop(np.uint32(0), np.uint32(PRECISION // 2), compare_two_digits, start)
+    below = short_loop(PRECISION // 2, compare_two_digits, start)
     return jnp.where(limit >> PRECISION, ~start, below)  # a probability of 1 has a 17th digit

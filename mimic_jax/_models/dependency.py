@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from mimic_jax._arguments import as_scalar
+from mimic_jax._batching import short_loop
 from mimic_jax._models import bits
 from mimic_jax._models.binary_tree import BinaryTree
 from mimic_jax._spaces import Binary
@@ -38,7 +39,7 @@ def _grow(root: Array, gain: Array, *, branch: bool) -> Array:
         return lax.argmax(offer, 0, jnp.int32), offer, jnp.where(take, last, parent)
 
     start = root, jnp.full_like(gain[0], jnp.finfo(gain.dtype).min), jnp.full_like(index, root)
-    return lax.fori_loop(1, len(gain), add, start)[2]
+    return short_loop(len(gain) - 1, add, start)[2]
 
 
 @dataclasses.dataclass(frozen=True)

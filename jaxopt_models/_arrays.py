@@ -24,12 +24,13 @@ def as_array(name: str, value: Any) -> AnyArray:
         try:
             array = np.asarray(value)
             if array.dtype == object and not any(isinstance(item, str) for item in array.flat):
-                array = array.astype(float)
+                missing = [type(item).__name__ == "NAType" for item in array.flat]  # from pandas
+                array = np.where(np.reshape(missing, array.shape), np.nan, array).astype(float)
         except jax.errors.TracerArrayConversionError:
             array = jnp.asarray(value)
         except (TypeError, ValueError) as error:
             raise ValueError(
-                f"{name} must be a dense, rectangular array of numbers, none missing: {error}"
+                f"{name} must be a dense, rectangular array of numbers: {error}"
             ) from None
     if not (array.dtype.kind in "biuf" or jnp.issubdtype(array.dtype, jnp.floating)):
         raise ValueError(

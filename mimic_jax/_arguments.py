@@ -27,6 +27,8 @@ def as_numbers(name: str, value: Any) -> Any:
     """A real array that JAX can hold. Host data stay in NumPy."""
     if isinstance(value, Array):
         array: Any = value
+    elif np.ma.is_masked(value):
+        array = np.where(value.mask, np.nan, value.data)
     else:
         array = (jnp if any(map(is_traced, jax.tree.leaves(value))) else np).asarray(value)
     if not (array.dtype.kind in "biu" or jnp.issubdtype(array.dtype, jnp.floating)):

@@ -133,8 +133,8 @@ class MIMIC:
             raise ValueError(f"candidates must have shape (count, n), not {candidates.shape}.")
         if fitness.shape not in ((len(candidates),), (len(candidates), 1)):
             raise ValueError(f"fitness must have shape ({len(candidates)},), not {fitness.shape}.")
-        if fitness.dtype.kind == "f" and state.best_fitness.dtype.kind != "f":
-            raise ValueError("fitness holds floats, but init was given an integer fitness_dtype.")
+        if state.best_fitness.dtype.kind not in ("f", fitness.dtype.kind):
+            raise ValueError(f"fitness is {fitness.dtype}. Pass that to init as fitness_dtype.")
         return _tell(self, candidates, fitness.reshape(-1), state)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.tree_util import Partial
 
@@ -48,15 +49,27 @@ class Result:
 
 def _evaluate(fitness: Fitness, candidate: Array) -> Array:
     try:
-        value = jnp.asarray(as_fitness(fitness(candidate)))
+        value = fitness(candidate)
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
         raise ValueError(
             "fitness cannot be traced by JAX. Write it with jax.numpy, or evaluate it yourself "
             "between MIMIC.ask and MIMIC.tell."
         ) from error
-    if value.size != 1:
-        raise ValueError(f"fitness must return a scalar for one candidate, not {value.shape}.")
-    return value.reshape(())
+    if list(map(np.size, jax.tree.leaves(value))) != [1]:
+        shapes = jax.tree.map(np.shape, value)
+        raise ValueError(f"fitness must return a scalar for one candidate, not shape {shapes}.")
+    return jnp.reshape(as_fitness(value), ())
+
+
+def _as_pytree(fitness: Fitness) -> Partial:
+    if isinstance(fitness, Partial):
+        return fitness
+    try:
+        hash(fitness)
+    except TypeError:
+        # An object that holds arrays can neither be compared with the last nor be trusted to stay.
+        return Partial(lambda candidate: fitness(candidate))
+    return Partial(fitness)
 
 
 @jax.jit
@@ -136,8 +149,7 @@ def _optimize(
         mimic.population_size, max_generations, max_evaluations, target, patience
     )
     raise_concrete(stopping.faults())
-    fitness = fitness if isinstance(fitness, Partial) else Partial(fitness)
-    return _run(fitness, mimic, stopping, as_key(key))
+    return _run(_as_pytree(fitness), mimic, stopping, as_key(key))
 
 
 def maximize(

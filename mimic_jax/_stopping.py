@@ -83,6 +83,8 @@ def as_stopping(
             f"A run of this population_size has at most {most:,} generations. Lower "
             "max_generations or max_evaluations, or loop over MIMIC.ask and MIMIC.tell."
         )
+    if isinstance(target, int) and abs(target) > jnp.iinfo(jnp.result_type(int)).max:
+        target = float(target)
     return Stopping(
         None if target is None else as_scalar("target", target),
         None if patience is None else as_scalar("patience", patience),

@@ -16,7 +16,7 @@ MAX_BASKETS = 5000
 
 
 def _in_range(pairs: AnyArray, count: int) -> Any:
-    return ((pairs >= 0) & (pairs < count) & (pairs % 1 == 0)).all()
+    return (pairs >= 0) & (pairs < count) & (pairs % 1 == 0)
 
 
 def _as_pairs(name: str, value: Any, count: int, fault: Status) -> AnyArray:
@@ -27,7 +27,9 @@ def _as_pairs(name: str, value: Any, count: int, fault: Status) -> AnyArray:
         raise ValueError(
             f"{name} must hold basket indices in shape (pairs, 2), not {pairs.dtype} {pairs.shape}."
         )
-    if is_concrete(pairs) and not _in_range(np.asarray(pairs), count):
+    if not is_concrete(pairs):
+        return jnp.where(_in_range(pairs, count), pairs.astype(np.int32), -1)
+    if not _in_range(np.asarray(pairs), count).all():
         raise ValueError(fault.message)
     return pairs.astype(np.int32)
 
@@ -71,20 +73,28 @@ class Preferences:
         return preferences
 
 
+def baskets_of(prefs: Any) -> AnyArray:
+    """The baskets of one consumer."""
+    if not isinstance(prefs, Preferences):
+        raise ValueError(f"prefs must be a Preferences, not {type(prefs).__name__}.")
+    if prefs.baskets.ndim != 2:
+        raise ValueError("prefs holds a batch of consumers. Map over it with jax.vmap.")
+    return prefs.baskets
+
+
 def in_common_dtype(prefs: Preferences, *others: Any) -> tuple[Any, ...]:
     """The preferences and further baskets, all in one float dtype."""
-    baskets, *rest = cast((prefs.baskets, *others), float_dtype(prefs.baskets, *others))
+    arrays = baskets_of(prefs), *others
+    baskets, *rest = cast(arrays, float_dtype(*arrays))
     return Preferences.tree_unflatten(None, (baskets, prefs.strict, prefs.weak)), *rest
 
 
 def preferences_status(prefs: Preferences) -> Array:
-    if prefs.baskets.ndim != 2:
-        raise ValueError("prefs holds a batch of consumers. Map over it with jax.vmap.")
     count = len(prefs.baskets)
     return first_status(
         (~jnp.isfinite(prefs.baskets).all(), Status.INVALID_BASKETS),
-        (~_in_range(prefs.strict, count), Status.INVALID_STRICT),
-        (~_in_range(prefs.weak, count), Status.INVALID_WEAK),
+        (~_in_range(prefs.strict, count).all(), Status.INVALID_STRICT),
+        (~_in_range(prefs.weak, count).all(), Status.INVALID_WEAK),
     )
 
 

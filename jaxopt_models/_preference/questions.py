@@ -9,6 +9,7 @@ from jaxopt_models._arrays import as_rows, as_vector
 from jaxopt_models._preference.preferences import (
     Pairs,
     Preferences,
+    baskets_of,
     in_common_dtype,
     pair_tables,
     preferences_status,
@@ -37,7 +38,7 @@ class Question(NamedTuple):
 
 
 def as_arguments(prefs: Preferences, queries: Any, reference: Any) -> tuple[Any, ...]:
-    goods = prefs.baskets.shape[-1]
+    goods = baskets_of(prefs).shape[1]
     queries = as_rows("queries", queries, goods)
     return in_common_dtype(prefs, queries, as_vector("reference", reference, goods))
 

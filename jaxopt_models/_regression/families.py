@@ -1,16 +1,23 @@
 """The three likelihoods, row by row, as functions of the linear predictor η."""
 
 import dataclasses
+import functools
+import math
 from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxopt_models._status import Status
 
 # From this count on, Stirling's series is exact to float64.
 _LARGE_COUNT = 16
+
+# Below this count, so is log y! = −γ y + ζ(2) y² / 2 − ζ(3) y³ / 3 + ζ(4) y⁴ / 4.
+_SMALL_COUNT = 1e-3
+_LOG_FACTORIAL_SERIES = math.pi**4 / 360, -1.2020569031595942 / 3, math.pi**2 / 12, -np.euler_gamma
 
 
 def _is_count(y: Array) -> Array:
@@ -19,9 +26,10 @@ def _is_count(y: Array) -> Array:
 
 def _poisson_log_density(mean: Array, log_mean: Array, y: Array) -> Array:
     """y log μ − μ − log y!, with the three huge terms of a large count cancelled on paper."""
-    log_factorial = jax.lax.lgamma(y + 1)
-    # XLA's log 0! is not quite 0, which adds up over sparse counts.
-    log_factorial -= jnp.where(y == 0, jax.lax.stop_gradient(log_factorial), 0)
+    # Near y = 0 the error of lgamma outweighs its value, and adds up over sparse counts.
+    small = jnp.minimum(y, _SMALL_COUNT)
+    near_zero = small * functools.reduce(lambda total, c: c + small * total, _LOG_FACTORIAL_SERIES)
+    log_factorial = jnp.where(y < _SMALL_COUNT, near_zero, jax.lax.lgamma(y + 1))
     direct = y * log_mean - mean - log_factorial
     large = y >= _LARGE_COUNT
     count = jnp.where(large, y, _LARGE_COUNT)

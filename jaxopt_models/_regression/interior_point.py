@@ -42,11 +42,14 @@ class InteriorPoint:
         mean = jnp.where(live, jnp.maximum(jnp.abs(eta), count), 1)
         return level, Rows(mean, jnp.ones_like(mean), eta - mean), jnp.int32(Status.NOT_CONVERGED)
 
-    def curvature(self, problem: Problem, rows: Rows) -> Array:
+    def predictor(self, rows: Rows) -> Array:
+        return rows.mean + rows.mismatch
+
+    def curvature(self, problem: Problem, rows: Rows, first: Array) -> Array:
         return rows.ratio / rows.mean
 
     def step(
-        self, problem: Problem, beta: Array, rows: Rows, solve: NewtonSolve
+        self, problem: Problem, beta: Array, rows: Rows, solve: NewtonSolve, first: Array
     ) -> tuple[Array, Rows, Array]:
         mean, ratio, mismatch = rows
         y, zero = problem.y, problem.y == 0

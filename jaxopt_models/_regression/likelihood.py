@@ -34,7 +34,9 @@ def linear_predictor(
         return eta
     # A mean of exactly 0 often rounds to just below it, and must not become impossible.
     rounding = predictor_rounding(coef, intercept, X, offset)
-    slack = 4 * jnp.max(rounding, where=jnp.isfinite(rounding), initial=0)
+    # A coefficient of 0 is only known to the rounding of the others, and of the other rows.
+    own = predictor_rounding(jnp.full_like(coef, jnp.abs(coef).max(initial=0)), intercept, X, offset)
+    slack = 4 * jnp.minimum(own, jnp.max(rounding, where=jnp.isfinite(rounding), initial=0))
     return jnp.where((eta < 0) & (eta >= -slack), eta - jax.lax.stop_gradient(eta), eta)
 
 

@@ -37,11 +37,16 @@ class LineSearch:
         code = first_status((intercept & one_class, Status.SEPARATED), default=Status.NOT_CONVERGED)
         return level, jnp.where(live, problem.offset + level, 0), code
 
-    def curvature(self, problem: Problem, eta: Array) -> Array:
-        return self.family.slope_and_curvature(eta, problem.y)[1]
+    def predictor(self, eta: Array) -> Array:
+        return eta
+
+    def curvature(self, problem: Problem, eta: Array, first: Array) -> Array:
+        curvature = self.family.slope_and_curvature(eta, problem.y)[1]
+        # The first Hessian also tests the rank, so far-flung offsets must not hide rows from it.
+        return jnp.where(first, jnp.maximum(curvature, problem.average(curvature) / 100), curvature)
 
     def step(
-        self, problem: Problem, beta: Array, eta: Array, solve: NewtonSolve
+        self, problem: Problem, beta: Array, eta: Array, solve: NewtonSolve, first: Array
     ) -> tuple[Array, Array, Array]:
         slope, curvature = self.family.slope_and_curvature(eta, problem.y)
         d_beta, d_eta = solve(slope)
@@ -73,9 +78,12 @@ class LineSearch:
         flat = decrement <= eps**0.85 * noise * jnp.abs(d_beta).sum()
         # An outlying row's η is so large that only its relative change means anything.
         change = (jnp.abs(d_eta) / (1 + jnp.abs(eta) / 8)).max()
+        # Nor does its movement suggest separation once it has no part in the gain.
+        gain_of_movers = jnp.where(jnp.abs(d_eta) > 0.25, problem.weights * curvature * d_eta**2, 0)
+        fading = flat & (2 * gain_of_movers.sum() >= decrement)
         code = first_status(
-            (change <= eps**0.4, Status.SOLVED),
-            (self._is_separated(problem, eta, d_eta, flat & (change > 0.01)), Status.SEPARATED),
+            ((change <= eps**0.4) & ~first, Status.SOLVED),
+            (self._is_separated(problem, eta, d_eta, fading), Status.SEPARATED),
             default=Status.NOT_CONVERGED,
         )
         return beta + length * d_beta, eta + length * d_eta, code

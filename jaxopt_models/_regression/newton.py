@@ -19,7 +19,7 @@ from jaxopt_models._regression.hessian import hessian, penalty_in_basis, whitene
 from jaxopt_models._regression.interior_point import InteriorPoint
 from jaxopt_models._regression.line_search import LineSearch
 from jaxopt_models._regression.problem import Problem
-from jaxopt_models._status import Status, first_status
+from jaxopt_models._status import Status, first_failure, first_status
 
 MAX_STEPS = 200
 _MAX_BASES = 16
@@ -53,7 +53,8 @@ def minimize(
         noise = 2 * matmul(jnp.abs(basis), problem.resolution)
 
         def step(state: Iterate) -> Iterate:
-            curvature = problem.weights * rule.curvature(problem, state.rows)
+            first = state.steps == 0
+            curvature = problem.weights * rule.curvature(problem, state.rows, first)
             matrix = hessian(design, curvature, penalty)
             whiten = whitener(matrix, eps)
             pull = matmul(basis, problem.penalty * state.beta)
@@ -63,13 +64,13 @@ def minimize(
                 change = -matmul(matmul(whiten, gradient), whiten)
                 return matmul(change, basis), matmul(change, design)
 
-            beta, rows, code = rule.step(problem, state.beta, state.rows, solve)
+            beta, rows, code = rule.step(problem, state.beta, state.rows, solve, first)
             pivots = jnp.diag(whiten) ** -2
             trusted = (pivots > 1000 * eps * jnp.diag(matrix)).all()
             # A column is redundant if the others leave nothing of it but rounding error.
             redundant = (pivots <= noise**2 * curvature.sum()) | (jnp.diag(matrix) == 0)
             code = first_status(
-                ((state.steps == 0) & redundant.any(), Status.RANK_DEFICIENT),
+                (first & redundant.any(), Status.RANK_DEFICIENT),
                 (~trusted, Status.NOT_CONVERGED),
                 default=code,
             )
@@ -87,10 +88,16 @@ def minimize(
     level, rows, start_code = rule.start(problem, intercept)
     identity = jnp.eye(size, dtype=dtype)
     code = jnp.where(code == Status.SOLVED, start_code, code)
-    first = Iterate(level * identity[0], rows, code, jnp.int32(0), identity, jnp.array(False))
+    start = Iterate(level * identity[0], rows, code, jnp.int32(0), identity, jnp.array(False))
     state, basis, _ = lax.while_loop(
         lambda carry: running(carry[0]) & (carry[2] < _MAX_BASES),
         iterate_in_basis,
-        varying_like((first, identity, jnp.int32(0)), problem),
+        varying_like((start, identity, jnp.int32(0)), problem),
     )
-    return state, basis
+
+    # The rules follow η by increments, and a wild step can leave it adrift from the coefficients.
+    drift = matmul(state.beta, problem.design) + problem.offset - rule.predictor(state.rows)
+    extent = jnp.abs(state.beta).sum() + jnp.abs(problem.offset) + 1
+    adrift = jnp.any(jnp.abs(drift) > eps**0.6 * extent, where=problem.weights > 0)
+    code = first_failure(state.code, first_status((adrift, Status.NOT_CONVERGED)))
+    return state._replace(code=code), basis

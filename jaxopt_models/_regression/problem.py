@@ -1,4 +1,4 @@
-"""A fit in standard form: centred columns of unit size, and weights of mean one."""
+"""A fit in standard form: columns of unit size that reach 0, and weights of mean one."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -55,8 +55,11 @@ def standardize(data: Data, l2: Array, intercept: bool) -> tuple[Problem, Scalin
     X, y, *_ = data = data.weighted_rows()
     weights = data.row_weights()
     live, total = weights > 0, weights.sum()
-    center = matmul(weights / total, X) if intercept else jnp.zeros(X.shape[1], X.dtype)
-    spread = jnp.where(live[:, None], jnp.abs(X - center[None]), 0).max(0)
+    low = X.min(0, where=live[:, None], initial=jnp.inf)
+    high = X.max(0, where=live[:, None], initial=-jnp.inf)
+    # Moving a column only toward 0 loses no digits, where one outlier in its mean would lose many.
+    center = jnp.clip(0, low, high) if intercept else jnp.zeros_like(low)
+    spread = jnp.maximum(high - center, center - low)
     # The floor keeps the penalty on a tiny column from overflowing.
     scale = jnp.maximum(spread, jnp.sqrt(l2 / total))
     scale = jnp.where(scale > 0, scale, 1)

@@ -32,7 +32,8 @@ class Status(enum.IntEnum):
     SEPARATED = (
         2,
         "The data are separated: the likelihood keeps rising as some coefficients go to infinity. "
-        "Set l2 > 0 or drop the separating columns; if y holds only zeros or one class, add data.",
+        "Set l2 > 0 or drop the separating columns; if y holds only zeros or one class, add data. "
+        "In float32, an outlier 100,000 times its column's spread can look the same.",
     )
     RANK_DEFICIENT = (
         3,

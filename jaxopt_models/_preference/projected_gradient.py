@@ -51,24 +51,27 @@ def _dot(a: Array, b: Array) -> Array:
     return sum((a[k] * b[k] for k in range(1, len(a))), a[0] * b[0])
 
 
-def _normals(problem: Envelope, support: Array) -> Array:
-    """The support's constraint gradients, one a column; zero for an empty slot."""
+def _normals(problem: Envelope, support: Array) -> tuple[Array, Array]:
+    """The gradients of the support's points, and of its bounds. A slot is a column in both."""
     goods, count = problem.points.shape
     is_point = (support >= 0) & (support < count)
     index = jnp.clip(support, 0, count - 1)
     offsets = problem.points[:, index] - problem.x[:, None]
     bound = support[None] - count - jnp.arange(goods, dtype=jnp.int32)[:, None]
     axes = (bound == 0).astype(offsets.dtype) - (bound == goods).astype(offsets.dtype)
-    level = (is_point & problem.level[index]).astype(offsets.dtype)
-    return jnp.concatenate([level[None], jnp.where(is_point[None], offsets, axes)])
+    level = problem.level[index].astype(offsets.dtype)
+    points = jnp.where(is_point[None], jnp.concatenate([level[None], offsets]), 0)
+    return points, jnp.pad(axes, ((1, 0), (0, 0)))
 
 
-def _project(normals: Array, x: Array) -> tuple[Array, Array, Array, Array]:
-    """Multipliers μ that bring normals @ μ nearest to the gradient e₀, and the rest, negated.
+def _project(points: Array, axes: Array, x: Array) -> tuple[Array, Array, Array, Array]:
+    """Multipliers that bring the normals' sum nearest to the gradient e₀, and the rest, negated.
 
     Baskets are known to rounding only. So this also gives how much of each multiplier that could
     explain, and whether it explains the rest.
     """
+    # A good whose slope is at a bound drops out exactly, however huge its quantities are.
+    normals = jnp.where(axes.any(1, keepdims=True), 0, points)
     size = len(normals)
     identity = jnp.eye(size, dtype=normals.dtype)
 
@@ -92,9 +95,12 @@ def _project(normals: Array, x: Array) -> tuple[Array, Array, Array, Array]:
         weights, direction = weights - _dot(recipe.T, excess), direction - _dot(basis.T, excess)
 
     eps = float(jnp.finfo(x.dtype).eps)
-    magnitude = _dot(jnp.abs(normals.T), jnp.abs(weights)) + jnp.abs(jnp.pad(x, (1, 0)))
-    rounding = 3 * eps * (magnitude + eps**0.5)
+    # Far from the origin so few digits are left that the baskets are better taken as exact.
+    distance = jnp.minimum(jnp.abs(jnp.pad(x, (1, 0))), 64)
+    rounding = 3 * eps * (_dot(jnp.abs(points.T), jnp.abs(weights)) + distance + eps**0.5)
     noise = _dot(jnp.abs(recipe.T), _dot(jnp.abs(dual_basis), rounding))
+    noise += _dot(jnp.abs(axes), rounding + _dot(jnp.abs(points.T), noise))
+    weights -= _dot(axes, _dot(points.T, weights))
     vanished = _dot(direction, direction) <= _dot(jnp.abs(direction), rounding)
     return weights, direction, jnp.minimum(noise, eps**0.5), vanished
 
@@ -124,13 +130,13 @@ def descend(
     )
     # A constraint whose rate along the direction is within this many roundings of 0 is parallel to
     # it. A point of level 0 needs more room: rounding alone must not open a way past it.
-    distance = jnp.abs(problem.points - problem.x[:, None]).sum(0)
-    play = jnp.where(problem.level, 2 * distance, 64 * (distance + jnp.abs(problem.x).sum()))
-    play = eps * jnp.concatenate([play, jnp.full(2 * goods, 2, dtype)])
+    distance = jnp.abs(problem.points - problem.x[:, None])
+    loose = 64 * distance + 16 * jnp.minimum(jnp.abs(problem.x), 64)[:, None]
+    play = eps * jnp.where(problem.level[None], 2 * distance, loose)
 
     def step(carry: tuple[Descent, Array, Array]) -> tuple[Descent, Array, Array]:
         (position, support, weights, _, _), leeway, steps = carry
-        wanted, direction, noise, vanished = _project(_normals(problem, support), problem.x)
+        wanted, direction, noise, vanished = _project(*_normals(problem, support), problem.x)
 
         # Move the multipliers toward the wanted ones, and drop the first that reaches zero.
         spent = (wanted <= 0) & (support != EMPTY)
@@ -146,7 +152,9 @@ def descend(
         leeway = jnp.where(prune & (share.min() < 64 * eps), 2 * leeway, leeway)
 
         rate = _apply(problem, direction)
-        parallel = leeway * (play * jnp.abs(direction).max() + 2 * eps * jnp.abs(direction[0]))
+        error = jnp.where(direction[1:] == 0, 0, jnp.abs(direction).max())
+        parallel = jnp.concatenate([_dot(error, play), 2 * eps * error, 2 * eps * error])
+        parallel = leeway * (parallel + 2 * eps * jnp.abs(direction[0]))
         held = jnp.arange(len(rate), dtype=jnp.int32)[None] == support[:, None]
         blocking = available & (rate < -parallel) & ~held.any(0)
         if problem.values is None:
@@ -177,9 +185,17 @@ def descend(
     )[0]
 
 
+def _within_reach(points: Array, x: Array, available: Array) -> Array:
+    """x, brought to just outside the points. Further out the answer stays, but digits are lost."""
+    low = points.min(1, where=available[None], initial=jnp.inf)
+    high = points.max(1, where=available[None], initial=-jnp.inf)
+    margin = 1 + jnp.maximum(jnp.abs(low), jnp.abs(high)) / 1024
+    return jnp.where(available.any(), jnp.clip(x, low - margin, high + margin), x)
+
+
 def dominates_mixture(points: Array, x: Array, available: Array, level: Array) -> Descent:
     """`bounded` says whether x dominates a mixture that puts some weight on points of level 1."""
-    return descend(Envelope(points, x, available, level))
+    return descend(Envelope(points, _within_reach(points, x, available), available, level))
 
 
 class Mixture(NamedTuple):
@@ -214,7 +230,8 @@ def best_mixture(
     """The best mixture that x dominates, its g, whether it exists, and whether that is proven."""
     goods, count = points.shape
     eps, tiny = float(jnp.finfo(x.dtype).eps), float(jnp.finfo(x.dtype).tiny)
-    problem = Envelope(points, x, available, jnp.ones(count, bool), values, max_slope)
+    near = _within_reach(points, x, available)
+    problem = Envelope(points, near, available, jnp.ones(count, bool), values, max_slope)
     position, support, weights, bounded, finished = descend(problem, first_slope, skip=skip)
     shares = jnp.where(support < count, weights, 0)
     ceilings = support[None] == count + goods + jnp.arange(goods, dtype=jnp.int32)[:, None]
@@ -227,10 +244,11 @@ def best_mixture(
 
     # The duality gap: a plane of this slope through the mixture's value must clear every point.
     height = mixture.mean(values) - mixture.cost(max_slope)
-    offsets = points - x[:, None]
+    offsets = points - near[:, None]
     gap = values - height - _dot(slope, offsets)
     size = _dot(slope + first_slope, jnp.abs(offsets) + 1) + jnp.abs(values) + jnp.abs(height)
     closed = jnp.all(gap <= eps**0.6 * size + tiny**0.4, where=available)
     excess = mixture.mean(offsets) - mixture.overshoot
     dominated = (excess <= eps**0.5 * (1 + mixture.mean(jnp.abs(offsets)))).all()
+    mixture = mixture._replace(overshoot=mixture.overshoot + jnp.maximum(near - x, 0))
     return mixture, slope, bounded, finished & (closed & dominated | ~bounded)

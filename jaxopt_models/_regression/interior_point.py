@@ -4,8 +4,8 @@ With zᵢ = yᵢ / μᵢ, or the multiplier of μᵢ ≥ 0 where yᵢ = 0, the o
 
     Σ wᵢ (1 − zᵢ) xᵢ + penalty · β = 0,    zᵢ μᵢ = yᵢ,    z ≥ 0,  μ ≥ 0.
 
-Positive counts are their own barrier. Zero counts get a small stand-in that shrinks to nothing, by
-Mehrotra's predictor and corrector.
+Positive counts are their own barrier. Zero and lightly weighted counts get a small addition that
+shrinks to nothing, by Mehrotra's predictor and corrector.
 """
 
 from typing import NamedTuple
@@ -40,7 +40,8 @@ class InteriorPoint:
         level = count - problem.average(problem.offset) if intercept else jnp.zeros_like(count)
         eta = jnp.where(live, problem.offset + level, 1)
         mean = jnp.where(live, jnp.maximum(jnp.abs(eta), count), 1)
-        return level, Rows(mean, jnp.ones_like(mean), eta - mean), jnp.int32(Status.NOT_CONVERGED)
+        ratio = jnp.where(live, jnp.maximum(0.1 / problem.weights, 1), 1)
+        return level, Rows(mean, ratio, eta - mean), jnp.int32(Status.NOT_CONVERGED)
 
     def predictor(self, rows: Rows) -> Array:
         return rows.mean + rows.mismatch
@@ -62,17 +63,25 @@ class InteriorPoint:
             d_mean = d_eta + mismatch
             return d_beta, d_mean, (target - ratio * d_mean) / mean - ratio
 
+        # A row whose weighted count is small is too weak a barrier for itself.
+        live = problem.weights > 0
+        weights = jnp.where(live, problem.weights, 1)
+        weak = live & (weights * y < count / 100)
+        allowance = jnp.where(zero, tolerance, eps**0.8 * y)
+
         def gap(mean: Array, ratio: Array) -> Array:
-            return jnp.where(zero, mean * ratio, 0).sum() / jnp.maximum(zero.sum(dtype=y.dtype), 1)
+            excess = jnp.where(weak, weights * jnp.maximum(mean * ratio - y - allowance / 4, 0), 0)
+            return excess.sum() / jnp.maximum(weak.sum(dtype=y.dtype), 1)
 
         _, d_mean, d_ratio = toward(y)
         primal, dual = jnp.minimum(_room(mean, d_mean), 1), jnp.minimum(_room(ratio, d_ratio), 1)
-        now = jnp.maximum(gap(mean, ratio), tolerance / 8)
-        progress = gap(mean + primal * d_mean, ratio + dual * d_ratio) / now
-        stand_in = jnp.maximum(now * jnp.clip(progress, 0, 1) ** 3, tolerance / 8)
+        now = gap(mean, ratio)
+        progress = gap(mean + primal * d_mean, ratio + dual * d_ratio) / (now + eps**4)
+        barrier = jnp.where(weak, now * jnp.clip(progress, 0, 1) ** 3 / weights, 0)
+        target = y + barrier + jnp.where(zero, tolerance / 8, 0)
         correction = jnp.minimum(primal, dual) * d_mean * d_ratio
-        # Left free, the correction can drive a lightly weighted row's z and μ to zero together.
-        target = jnp.where(zero, stand_in - correction, jnp.maximum(y - correction, y / 2))
+        # Left free, the correction can drive a row's z and μ to zero together.
+        target = jnp.where(zero, target - correction, jnp.maximum(target - correction, y / 2))
         d_beta, d_mean, d_ratio = toward(target)
 
         caution = 1 - jnp.clip(now / count, 1e-4, 0.02)
@@ -82,7 +91,7 @@ class InteriorPoint:
 
         # A full dual step makes the gradient vanish, and a full primal step the mismatch.
         feasible = jnp.abs(new.mismatch).max() <= eps * tolerance
-        residual = jnp.abs(new.mean * new.ratio - y) - jnp.where(zero, tolerance, eps**0.8 * y)
+        residual = jnp.abs(new.mean * new.ratio - y) - allowance
         solved = feasible & (dual == 1) & (residual.max() <= 0)
         # Multipliers that grow without limit while a mean stays out of reach: Farkas's lemma.
         stuck = (new.mean + new.mismatch <= 0) & (problem.weights * new.ratio > 1 / eps)

@@ -35,7 +35,9 @@ def linear_predictor(
     # A mean of exactly 0 often rounds to just below it, and must not become impossible.
     rounding = predictor_rounding(coef, intercept, X, offset)
     # A coefficient of 0 is only known to the rounding of the others, and of the other rows.
-    own = predictor_rounding(jnp.full_like(coef, jnp.abs(coef).max(initial=0)), intercept, X, offset)
+    own = predictor_rounding(
+        jnp.full_like(coef, jnp.abs(coef).max(initial=0)), intercept, X, offset
+    )
     slack = 4 * jnp.minimum(own, jnp.max(rounding, where=jnp.isfinite(rounding), initial=0))
     return jnp.where((eta < 0) & (eta >= -slack), eta - jax.lax.stop_gradient(eta), eta)
 

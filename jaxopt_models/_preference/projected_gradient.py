@@ -64,12 +64,16 @@ def _normals(problem: Envelope, support: Array) -> tuple[Array, Array]:
     return points, jnp.pad(axes, ((1, 0), (0, 0)))
 
 
-def _project(points: Array, axes: Array, x: Array) -> tuple[Array, Array, Array, Array]:
-    """Multipliers that bring the normals' sum nearest to the gradient e₀, and the rest, negated.
+class Projection(NamedTuple):
+    weights: Array  # the multipliers that bring the normals' sum nearest to the gradient e₀
+    direction: Array  # the rest of the gradient, negated
+    error: Array  # the rounding error of each part of the direction, in units of eps
+    # Baskets are known to rounding only. That could explain
+    noise: Array  # this much of each multiplier,
+    vanished: Array  # and perhaps all of the direction.
 
-    Baskets are known to rounding only. So this also gives how much of each multiplier that could
-    explain, and whether it explains the rest.
-    """
+
+def _project(points: Array, axes: Array, x: Array) -> Projection:
     # A good whose slope is at a bound drops out exactly, however huge its quantities are.
     normals = jnp.where(axes.any(1, keepdims=True), 0, points)
     size = len(normals)
@@ -102,7 +106,10 @@ def _project(points: Array, axes: Array, x: Array) -> tuple[Array, Array, Array,
     noise += _dot(jnp.abs(axes), rounding + _dot(jnp.abs(points.T), noise))
     weights -= _dot(axes, _dot(points.T, weights))
     vanished = _dot(direction, direction) <= _dot(jnp.abs(direction), rounding)
-    return weights, direction, jnp.minimum(noise, eps**0.5), vanished
+    error = jnp.abs(direction) + _dot(
+        jnp.abs(basis.T), _dot(jnp.abs(dual_basis), jnp.abs(direction))
+    )
+    return Projection(weights, direction, error, jnp.minimum(noise, eps**0.5), vanished)
 
 
 def _apply(problem: Envelope, vector: Array) -> Array:
@@ -136,7 +143,7 @@ def descend(
 
     def step(carry: tuple[Descent, Array, Array]) -> tuple[Descent, Array, Array]:
         (position, support, weights, _, _), leeway, steps = carry
-        wanted, direction, noise, vanished = _project(*_normals(problem, support), problem.x)
+        wanted, direction, error, noise, vanished = _project(*_normals(problem, support), problem.x)
 
         # Move the multipliers toward the wanted ones, and drop the first that reaches zero.
         spent = (wanted <= 0) & (support != EMPTY)
@@ -152,9 +159,8 @@ def descend(
         leeway = jnp.where(prune & (share.min() < 64 * eps), 2 * leeway, leeway)
 
         rate = _apply(problem, direction)
-        error = jnp.where(direction[1:] == 0, 0, jnp.abs(direction).max())
-        parallel = jnp.concatenate([_dot(error, play), 2 * eps * error, 2 * eps * error])
-        parallel = leeway * (parallel + 2 * eps * jnp.abs(direction[0]))
+        on_points, on_bounds = _dot(error[1:], play) + 2 * eps * error[0], 2 * eps * error[1:]
+        parallel = leeway * jnp.concatenate([on_points, on_bounds, on_bounds])
         held = jnp.arange(len(rate), dtype=jnp.int32)[None] == support[:, None]
         blocking = available & (rate < -parallel) & ~held.any(0)
         if problem.values is None:

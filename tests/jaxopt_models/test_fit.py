@@ -1,5 +1,6 @@
 import json
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -108,6 +109,30 @@ def test_outlying_rows_are_not_taken_for_separation():
         X = rng.lognormal(0, 2, (oracle.ROWS, oracle.COLUMNS)).astype(np.float32)
         y = rng.logistic(X @ rng.uniform(-1, 1, oracle.COLUMNS)) > 0
         assert jm.fit_logistic(X, y.astype(np.float32)).ok != oracle.is_separated("logit", X, y)
+
+
+def test_an_outlier_that_fits_changes_nothing():
+    result = jm.fit_logistic([0, 1, 2, 3, 1e5], [0, 1, 0, 1, 1])
+    expected = oracle.optimum("logit", [[0], [1], [2], [3]], [0, 1, 0, 1])
+    np.testing.assert_allclose(oracle.parameters(result), expected, rtol=1e-5)
+
+
+def test_a_far_flung_offset_is_not_rank_deficiency():
+    result = jm.fit_logistic([0, 1, 2, 3], [0, 1, 0, 1], offset=[0, 0, 0, 40])
+    np.testing.assert_allclose(oracle.parameters(result), [0, -np.log(2)], atol=1e-5)
+
+
+def test_identity_link_under_weights_of_ten_orders():
+    rng = np.random.default_rng(5)
+    X = rng.random((3000, 40, 3), np.float32)
+    data = X, rng.poisson(X.sum(2) / 2 + 0.1), np.float32(10 ** rng.uniform(-5, 5, X.shape[:2]))
+    solve = jax.vmap(lambda X, y, w: jm.fit_poisson(X, y, link="identity", weights=w))
+    rough = jax.device_get(solve(*data))
+    with jax.enable_x64(True):
+        exact = jax.device_get(solve(*(a.astype(float) for a in data)))
+    assert exact.ok.all()
+    assert rough.ok.sum() >= 2970
+    np.testing.assert_allclose(rough.log_likelihood[rough.ok], exact.log_likelihood[rough.ok], 1e-3)
 
 
 @links

@@ -33,6 +33,12 @@ def test_data_as_users_hold_it(features, labels):
     )
 
 
+def test_a_zero_weight_masks_a_missing_value_in_a_frame():
+    frame, weights = pd.DataFrame(spoiled(X, np.nan)).astype("Int64"), spoiled(np.ones(len(Y)), 0)
+    fits = (jm.fit_logistic(features, Y, weights=weights) for features in (frame, X))
+    np.testing.assert_array_equal(*(fit.coef for fit in fits))
+
+
 def test_float32_stays_float32_under_x64(x64):
     fit = jm.fit_logistic(X, Y.astype(int), l2=0.5)
     assert fit.coef.dtype == fit.predict(X).dtype == np.float32

@@ -3,7 +3,7 @@ from functools import partial
 import jax
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import jaxopt_models as jm
 from tests.support import regression_oracle as oracle
@@ -61,6 +61,17 @@ def test_large_counts_do_not_cancel_in_float32(count):
     mean = np.float32(count + np.sqrt(count))
     value = likelihood("identity")([0.0], mean, [[0.0]], [count])
     assert value == pytest.approx(stats.poisson.logpmf(count, float(mean)), rel=3e-4)
+
+
+@pytest.mark.parametrize("y", [1e-10, 1e-5, 9e-4])
+def test_tiny_fractional_counts(y, dtype):
+    value = likelihood("identity")(dtype([0]), y, dtype([[0]]), dtype([y]))
+    expected = y * np.log(y) - y - special.gammaln(1 + y)
+    np.testing.assert_allclose(value, expected, rtol=1e-6)
+
+
+def test_a_huge_row_does_not_excuse_anothers_negative_mean():
+    assert likelihood("identity")([1.0], 0.0, [-0.4, 1e6], [0, 1e6]) == -np.inf
 
 
 def test_invalid_data_raise_or_give_nan_when_traced():

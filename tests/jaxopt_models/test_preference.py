@@ -105,6 +105,32 @@ def test_float32_matches_float64_on_huge_utilities_and_skewed_goods():
     assert exact.min() < -1e8
 
 
+@pytest.mark.parametrize(
+    ("stretch", "shift"), [((1e6, 1), 0), ((1e8, 1e3), 0), ((-1e5, 1), 0), ((1, 1), 1e5)]
+)
+def test_float32_verdicts_far_from_the_data_and_from_the_origin(stretch, shift):
+    for seed in range(30):
+        baskets, strict, weak, queries, reference = oracle.draw("ranking", seed)
+        baskets, queries, reference = (
+            np.float32(a + shift) for a in (baskets, queries * stretch, reference)
+        )
+        case = baskets, strict, weak, queries, reference
+        with jax.enable_x64(True):
+            exact = jm.compare(*posed(case, np.float64)).verdict
+        np.testing.assert_array_equal(jm.compare(*posed(case)).verdict, exact)
+
+
+def test_bounds_outside_the_data(dtype):
+    baskets, strict, weak, queries, reference = oracle.draw("ranking", 0, goods=3)
+    case = baskets, strict, weak, queries * [64, -8, 1], reference
+    assert_bounds(jm.utility_bounds(*posed(case, dtype), max_slope=1e3), oracle.bounds(*case, 1e3))
+
+
+def test_traced_pairs_must_be_whole_numbers():
+    status = jax.jit(lambda pairs: jm.fit_utility(jm.Preferences([0, 1], pairs)).status)
+    assert status(np.array([1, 0.7])) == status(np.array([1, np.nan])) == jm.Status.INVALID_STRICT
+
+
 def test_without_pairs_only_dominance_decides():
     queries = [[1, 1], [0, 0], [1, 0], [0.5, 0.5]]
     verdict = jm.compare(jm.Preferences([[0.3, 0.9]]), queries, [0.5, 0.5]).verdict
@@ -145,6 +171,8 @@ def test_bad_preferences_are_named(arguments, message):
 
 
 def test_bad_questions_are_named():
+    with pytest.raises(ValueError, match="prefs must be a Preferences"):
+        jm.compare(np.eye(2), [0, 0], [1, 1])
     prefs, queries, reference = posed(oracle.draw("ranking", 0, goods=3))
     for arguments, max_slope, message in [
         ((queries[:, :2], reference), 1, "queries must have shape"),

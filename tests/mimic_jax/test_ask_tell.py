@@ -89,3 +89,11 @@ def test_bad_input_is_named(candidates, fitness, message):
     mimic = mj.MIMIC(SPACE, 10)
     with pytest.raises(ValueError, match=message):
         mimic.tell(candidates, fitness, mimic.init())
+
+
+def test_masked_fitness_never_wins_and_integers_never_wrap():
+    mimic = mj.MIMIC(SPACE, 10)
+    state, _ = mimic.tell(CANDIDATES, np.ma.masked_greater(np.arange(10), 6), mimic.init())
+    assert state.best_fitness == 6
+    with pytest.raises(ValueError, match="Pass that to init"):
+        mimic.tell(CANDIDATES, np.full(10, 3e9, np.uint32), mimic.init(int))

@@ -1,3 +1,4 @@
+import dataclasses
 from typing import NamedTuple
 
 import jax
@@ -56,7 +57,7 @@ def test_minimize_with_defaults_matches_brute_force(dtype):
         ({"max_generations": 70}, 70, "MAX_GENERATIONS"),
         ({"max_evaluations": 349, "max_generations": 9}, 6, "MAX_EVALUATIONS"),
         ({"patience": 3, "fitness": lambda x: 0}, 4, "STALLED"),
-        ({"target": 1e10}, 1000, "MAX_GENERATIONS"),
+        ({"target": 10**10}, 1000, "MAX_GENERATIONS"),
         ({"target": -np.inf}, 1, "TARGET_REACHED"),
         ({"target": 19.5, "optimize": mj.minimize}, 1, "TARGET_REACHED"),
     ],
@@ -121,6 +122,19 @@ def test_new_settings_and_data_do_not_recompile(compilations):
     assert result.best.tolist() == [0] * 20
 
 
+def test_a_fitness_object_is_read_afresh():
+    @dataclasses.dataclass
+    class Linear:
+        weights: np.ndarray
+
+        def __call__(self, x):
+            return x @ self.weights
+
+    for sign in 1, -1:
+        result = run(fitness=Linear(np.full(20, sign)), max_generations=30)
+        assert result.best.tolist() == [int(sign > 0)] * 20
+
+
 def test_old_style_keys():
     old, typed = run(jax.random.PRNGKey(0), max_generations=2), run(max_generations=2)
     np.testing.assert_array_equal(old.best, typed.best)
@@ -179,6 +193,7 @@ def test_a_model_of_ones_own():
         ({"key": 0}, "key must be a PRNG key"),
         ({"key": jax.random.split(KEY)}, "key must be one key"),
         ({"fitness": lambda x: x}, "fitness must return a scalar"),
+        ({"fitness": lambda x: (x[0], x)}, "fitness must return a scalar"),
         ({"fitness": lambda x: np.asarray(x).sum()}, "fitness cannot be traced"),
         ({"fitness": lambda x: 1 if x[0] else 0}, "fitness cannot be traced"),
         ({"model": mj.Tree}, "model must be"),

@@ -51,17 +51,28 @@ def _dot(a: Array, b: Array) -> Array:
     return sum((a[k] * b[k] for k in range(1, len(a))), a[0] * b[0])
 
 
-def _normals(problem: Envelope, support: Array) -> tuple[Array, Array]:
-    """The gradients of the support's points, and of its bounds. A slot is a column in both."""
-    goods, count = problem.points.shape
-    is_point = (support >= 0) & (support < count)
-    index = jnp.clip(support, 0, count - 1)
-    offsets = problem.points[:, index] - problem.x[:, None]
-    bound = support[None] - count - jnp.arange(goods, dtype=jnp.int32)[:, None]
-    axes = (bound == 0).astype(offsets.dtype) - (bound == goods).astype(offsets.dtype)
-    level = problem.level[index].astype(offsets.dtype)
-    points = jnp.where(is_point[None], jnp.concatenate([level[None], offsets]), 0)
-    return points, jnp.pad(axes, ((1, 0), (0, 0)))
+def _gradients(problem: Envelope) -> Array:
+    """Every constraint's gradient in (t, g), one a column."""
+    dtype, goods = problem.x.dtype, len(problem.x)
+    points = jnp.vstack([problem.level.astype(dtype), problem.points - problem.x[:, None]])
+    axes = jnp.eye(goods + 1, goods, -1, dtype)
+    return jnp.hstack([points, axes, -axes])
+
+
+def _play(problem: Envelope, gradients: Array) -> Array:
+    """The error in each gradient by which a parallel constraint could seem to block."""
+    # A point of level 0 needs more room: rounding alone must not open a way past it.
+    loose = 64 * jnp.abs(gradients) + 16 * _magnitude(problem.x)[:, None]
+    level = jnp.pad(problem.level, (0, 2 * len(problem.x)), constant_values=True)
+    return jnp.finfo(loose.dtype).eps * jnp.where(level[None], 2 * jnp.abs(gradients), loose)
+
+
+def _magnitude(x: Array) -> Array:
+    """The size of x, as far as its rounding counts, along the axes (t, g).
+
+    Far from the origin so few digits are left that the baskets are better taken as exact.
+    """
+    return jnp.pad(jnp.minimum(jnp.abs(x), 64), (1, 0))
 
 
 class Projection(NamedTuple):
@@ -99,9 +110,7 @@ def _project(points: Array, axes: Array, x: Array) -> Projection:
         weights, direction = weights - _dot(recipe.T, excess), direction - _dot(basis.T, excess)
 
     eps = float(jnp.finfo(x.dtype).eps)
-    # Far from the origin so few digits are left that the baskets are better taken as exact.
-    distance = jnp.minimum(jnp.abs(jnp.pad(x, (1, 0))), 64)
-    rounding = 3 * eps * (_dot(jnp.abs(points.T), jnp.abs(weights)) + distance + eps**0.5)
+    rounding = 3 * eps * (_dot(jnp.abs(points.T), jnp.abs(weights)) + _magnitude(x) + eps**0.5)
     noise = _dot(jnp.abs(recipe.T), _dot(jnp.abs(dual_basis), rounding))
     noise += _dot(jnp.abs(axes), rounding + _dot(jnp.abs(points.T), noise))
     weights -= _dot(axes, _dot(points.T, weights))
@@ -110,12 +119,6 @@ def _project(points: Array, axes: Array, x: Array) -> Projection:
         jnp.abs(basis.T), _dot(jnp.abs(dual_basis), jnp.abs(direction))
     )
     return Projection(weights, direction, error, jnp.minimum(noise, eps**0.5), vanished)
-
-
-def _apply(problem: Envelope, vector: Array) -> Array:
-    """Every constraint's gradient times `vector`."""
-    rise = _dot(vector[1:], problem.points - problem.x[:, None])
-    return jnp.concatenate([jnp.where(problem.level, vector[0], 0) + rise, vector[1:], -vector[1:]])
 
 
 def _floors(problem: Envelope) -> Array:
@@ -135,15 +138,16 @@ def descend(
     available = jnp.concatenate(
         [problem.available, jnp.ones(goods, bool), jnp.full(goods, problem.max_slope is not None)]
     )
-    # A constraint whose rate along the direction is within this many roundings of 0 is parallel to
-    # it. A point of level 0 needs more room: rounding alone must not open a way past it.
-    distance = jnp.abs(problem.points - problem.x[:, None])
-    loose = 64 * distance + 16 * jnp.minimum(jnp.abs(problem.x), 64)[:, None]
-    play = eps * jnp.where(problem.level[None], 2 * distance, loose)
+    gradients = _gradients(problem)
+    play = _play(problem, gradients)
+    floors = None if problem.values is None else _floors(problem)
 
     def step(carry: tuple[Descent, Array, Array]) -> tuple[Descent, Array, Array]:
         (position, support, weights, _, _), leeway, steps = carry
-        wanted, direction, error, noise, vanished = _project(*_normals(problem, support), problem.x)
+        normals = gradients[:, jnp.maximum(support, 0)]
+        points = jnp.where(((support != EMPTY) & (support < count))[None], normals, 0)
+        axes = jnp.where(support[None] >= count, normals, 0)
+        wanted, direction, error, noise, vanished = _project(points, axes, problem.x)
 
         # Move the multipliers toward the wanted ones, and drop the first that reaches zero.
         spent = (wanted <= 0) & (support != EMPTY)
@@ -158,19 +162,17 @@ def descend(
         # Dropping without moving means that a parallel constraint was taken to block.
         leeway = jnp.where(prune & (share.min() < 64 * eps), 2 * leeway, leeway)
 
-        rate = _apply(problem, direction)
-        on_points, on_bounds = _dot(error[1:], play) + 2 * eps * error[0], 2 * eps * error[1:]
-        parallel = leeway * jnp.concatenate([on_points, on_bounds, on_bounds])
+        rate, parallel = _dot(direction, gradients), leeway * _dot(error, play)
         held = jnp.arange(len(rate), dtype=jnp.int32)[None] == support[:, None]
         blocking = available & (rate < -parallel) & ~held.any(0)
-        if problem.values is None:
+        if floors is None:
             urgency = -rate
         else:
-            slack = jnp.maximum(_apply(problem, position) - _floors(problem), 0)
+            slack = jnp.maximum(_dot(position, gradients) - floors, 0)
             urgency = -rate / (slack + eps * jnp.abs(position[0]) + tiny**0.5)
         nearest = jnp.where(blocking, urgency, 0).argmax().astype(jnp.int32)
         advance = ~prune & ~bounded & blocking[nearest]
-        if problem.values is not None:
+        if floors is not None:
             position -= jnp.where(advance, slack[nearest] / rate[nearest], 0) * direction
 
         vacancy = advance & (jnp.arange(goods + 1) == support.argmin())
@@ -179,7 +181,7 @@ def descend(
 
     position = jnp.zeros(goods + 1, dtype) if slope is None else jnp.pad(slope, (1, 0))
     if problem.values is not None:
-        needed = problem.values - _apply(problem, position)[:count]
+        needed = problem.values - _dot(position, gradients)[:count]
         position = position.at[0].set(needed.max(where=problem.available, initial=-jnp.inf))
     support = jnp.full(goods + 1, EMPTY, jnp.int32)
     start = Descent(position, support, jnp.zeros_like(position), jnp.array(False), jnp.array(skip))

@@ -99,12 +99,15 @@ def _contenders(ours: Callable, lp: Callable = lp_bounds) -> list[Contender]:
 
 
 BOOK = "the book's 40 × 2" if DATA else "40 × 2 drawn like the book's"
+# HiGHS sits out at this size: it is 20 times slower than Clarabel, and fails on some programs.
 LARGER = partial(simulate, 1, 100, 3, 10)
 VERDICTS = _contenders(partial(plain_call, our_verdicts))
 BOUNDS = _contenders(partial(plain_call, our_bounds))
 WORKLOADS = [
     Workload("verdicts", f"{BOOK}, plain call", "basket", book, VERDICTS, same_verdicts),
-    Workload("verdicts-large", "100 × 3, plain call", "basket", LARGER, VERDICTS, same_verdicts),
+    Workload(
+        "verdicts-large", "100 × 3, plain call", "basket", LARGER, VERDICTS[:2], same_verdicts
+    ),
     Workload(
         "verdicts-vmap",
         "40 × 2, jit(vmap) of 256 consumers",
@@ -114,7 +117,9 @@ WORKLOADS = [
         same_verdicts,
     ),
     Workload("bounds", f"{BOOK}, plain call", "basket", book, BOUNDS, largest_difference),
-    Workload("bounds-large", "100 × 3, plain call", "basket", LARGER, BOUNDS, largest_difference),
+    Workload(
+        "bounds-large", "100 × 3, plain call", "basket", LARGER, BOUNDS[:2], largest_difference
+    ),
     Workload(
         "utility",
         "200 × 5, plain call",

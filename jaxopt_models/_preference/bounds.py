@@ -14,9 +14,9 @@ from jax import Array, lax
 from jaxopt_models._arrays import as_scalar, cast, differentiable_if, nan_unless
 from jaxopt_models._batching import map_in_pieces
 from jaxopt_models._preference.derivatives import first_order_only
+from jaxopt_models._preference.mixtures import Mixture, best_mixture
 from jaxopt_models._preference.policy_iteration import differentiable, least_values
 from jaxopt_models._preference.preferences import Preferences
-from jaxopt_models._preference.projected_gradient import Mixture, best_mixture
 from jaxopt_models._preference.questions import as_arguments, in_units, pose
 from jaxopt_models._status import (
     Result,

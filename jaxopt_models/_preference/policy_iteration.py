@@ -14,8 +14,8 @@ from jax import Array, lax
 from jaxopt_models._batching import varying_like
 from jaxopt_models._preference.derivatives import first_order_only
 from jaxopt_models._preference.markov_chain import Chain, factorize
+from jaxopt_models._preference.mixtures import Mixture, best_mixture
 from jaxopt_models._preference.preferences import Pairs
-from jaxopt_models._preference.projected_gradient import Mixture, best_mixture
 from jaxopt_models._status import Status, first_status
 
 

@@ -16,8 +16,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxopt_models._batching import varying_like
+from jaxopt_models._preference.mixtures import dominates_mixture
 from jaxopt_models._preference.preferences import Pairs
-from jaxopt_models._preference.projected_gradient import EMPTY, dominates_mixture
+from jaxopt_models._preference.projected_gradient import EMPTY
 from jaxopt_models._status import Status, first_status
 
 

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxopt_models._batching import map_in_pieces
+from jaxopt_models._preference.mixtures import dominates_mixture
 from jaxopt_models._preference.preferences import Preferences
-from jaxopt_models._preference.projected_gradient import dominates_mixture
 from jaxopt_models._preference.questions import as_arguments, pose
 from jaxopt_models._status import (
     Result,

@@ -78,11 +78,12 @@ class LineSearch:
         flat = decrement <= eps**0.85 * noise * jnp.abs(d_beta).sum()
         # An outlying row's η is so large that only its relative change means anything.
         change = (jnp.abs(d_eta) / (1 + jnp.abs(eta) / 8)).max()
-        # Nor does its movement suggest separation once it has no part in the gain.
+        tolerance = max(eps**0.4, 1e-5)  # the error left is about its square
+        # A row that moves suggests separation only while it has a part in the gain.
         gain_of_movers = jnp.where(jnp.abs(d_eta) > 0.25, problem.weights * curvature * d_eta**2, 0)
         fading = flat & (2 * gain_of_movers.sum() >= decrement)
         code = first_status(
-            ((change <= eps**0.4) & ~first, Status.SOLVED),
+            ((change <= tolerance) & ~first, Status.SOLVED),
             (self._is_separated(problem, eta, d_eta, fading), Status.SEPARATED),
             default=Status.NOT_CONVERGED,
         )

@@ -1,7 +1,6 @@
 """The three likelihoods, row by row, as functions of the linear predictor η."""
 
 import dataclasses
-import functools
 import math
 from typing import ClassVar
 
@@ -28,7 +27,7 @@ def _poisson_log_density(mean: Array, log_mean: Array, y: Array) -> Array:
     """y log μ − μ − log y!, with the three huge terms of a large count cancelled on paper."""
     # Near y = 0 the error of lgamma outweighs its value, and adds up over sparse counts.
     small = jnp.minimum(y, _SMALL_COUNT)
-    near_zero = small * functools.reduce(lambda total, c: c + small * total, _LOG_FACTORIAL_SERIES)
+    near_zero = small * jnp.polyval(jnp.array(_LOG_FACTORIAL_SERIES, y.dtype), small)
     log_factorial = jnp.where(y < _SMALL_COUNT, near_zero, jax.lax.lgamma(y + 1))
     direct = y * log_mean - mean - log_factorial
     large = y >= _LARGE_COUNT

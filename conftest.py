@@ -41,8 +41,8 @@ def reference_data():
 
 @pytest.fixture
 def sharded():
-    """`jax.vmap`, with the batch split over two CPU devices by `shard_map`."""
-    mesh = jax.sharding.Mesh(jax.devices("cpu"), "batch")
+    """`jax.vmap`, with the batch split over up to two devices by `shard_map`."""
+    mesh = jax.sharding.Mesh(jax.devices()[:2], "batch")
     spec = jax.P("batch")
     return lambda fn: jax.jit(jax.shard_map(jax.vmap(fn), mesh=mesh, in_specs=spec, out_specs=spec))
 

@@ -10,9 +10,8 @@ The last form also holds on rows whose mean is held at 0, so active constraints 
 their own.
 """
 
-import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -36,22 +35,10 @@ class Solution(NamedTuple):
     scaling: Scaling
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def differentiable_beta(
     family: Family, intercept: bool, solution: Solution, data: Data, l2: Array
 ) -> Array:
     """`solution.beta`, with derivatives in the data and the penalty."""
-    return solution.beta
-
-
-@differentiable_beta.defjvp
-def _differentiate(family: Family, intercept: bool, primals: Any, tangents: Any) -> Any:
-    # custom_root alone would trace its linear solve even for a fit that is never differentiated.
-    root = functools.partial(_root, family, intercept, primals[0])
-    return jax.jvp(root, primals[1:], tangents[1:])
-
-
-def _root(family: Family, intercept: bool, solution: Solution, data: Data, l2: Array) -> Array:
     beta, rows, basis, scaling = solution
     usable: Array | bool = True
     if data.weights is not None:
@@ -84,10 +71,10 @@ def _root(family: Family, intercept: bool, solution: Solution, data: Data, l2: A
     def solve_linearized(jacobian: Callable[[Unknowns], Unknowns], rhs: Unknowns) -> Unknowns:
         # The row conditions have the derivative  pivot · (dr − curvature · dη).
         if isinstance(family, PoissonIdentity):
-            pivot, refinements = mean, 2
+            pivot = mean
             curvature = lax.stop_gradient(1 - slope) / mean
         else:
-            pivot, refinements = jnp.ones_like(y), 2
+            pivot = jnp.ones_like(y)
             curvature = family.slope_and_curvature(eta, y)[1]
         matrix = hessian(whitened, weights * curvature, penalty_in_basis(basis, penalty))
         whiten = whitener(matrix, eps)
@@ -99,7 +86,7 @@ def _root(family: Family, intercept: bool, solution: Solution, data: Data, l2: A
             return matmul(change, basis), shift + curvature * matmul(change, whitened)
 
         answer = eliminate(*rhs)
-        for _ in range(refinements):
+        for _ in range(2):  # iterative refinement
             residual = jax.tree.map(jnp.subtract, rhs, jacobian(answer))
             answer = jax.tree.map(jnp.add, answer, eliminate(*residual))
         return answer

@@ -4,24 +4,45 @@ from jaxopt_models._preference.bounds import Bounds, utility_bounds
 from jaxopt_models._preference.preferences import Preferences
 from jaxopt_models._preference.utility import Utility, fit_utility
 from jaxopt_models._preference.verdicts import Comparison, Verdict, compare
-from jaxopt_models._regression.fit import Fit, fit_logistic, fit_poisson
+from jaxopt_models._regression.fit import fit_logistic, fit_poisson
+from jaxopt_models._regression.inference import (
+    Inference,
+    LikelihoodRatio,
+    infer,
+    likelihood_ratio_test,
+)
 from jaxopt_models._regression.likelihood import logistic_log_likelihood, poisson_log_likelihood
+from jaxopt_models._regression.path import Path, fit_path
+from jaxopt_models._regression.resampling import CrossValidation, bootstrap, cross_validate
+from jaxopt_models._regression.result import Fit
+from jaxopt_models._regression.simulate import simulate_logistic, simulate_poisson
 from jaxopt_models._status import Status, StatusArray
 
 __all__ = [
     "Bounds",
     "Comparison",
+    "CrossValidation",
     "Fit",
+    "Inference",
+    "LikelihoodRatio",
+    "Path",
     "Preferences",
     "Status",
     "StatusArray",
     "Utility",
     "Verdict",
+    "bootstrap",
     "compare",
+    "cross_validate",
     "fit_logistic",
+    "fit_path",
     "fit_poisson",
     "fit_utility",
+    "infer",
+    "likelihood_ratio_test",
     "logistic_log_likelihood",
     "poisson_log_likelihood",
+    "simulate_logistic",
+    "simulate_poisson",
     "utility_bounds",
 ]

@@ -69,6 +69,21 @@ def as_scalar(name: str, value: Any) -> AnyArray:
     return array.reshape(())
 
 
+def as_count(name: str, value: Any) -> int:
+    if not isinstance(value, int | np.integer) or value < 1:
+        raise ValueError(f"{name} must be a positive Python integer, not {value!r}.")
+    return int(value)
+
+
+def as_key(key: Any) -> Array:
+    """One typed random key, from that or an old-style key."""
+    if getattr(key, "dtype", None) == np.uint32 and key.shape == (2,):
+        return jax.random.wrap_key_data(key)
+    if not (isinstance(key, Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)) or key.ndim:
+        raise ValueError("key must be one JAX random key, such as jax.random.key(0).")
+    return key
+
+
 def float_dtype(*arrays: AnyArray | None) -> np.dtype:
     """The widest float dtype among the arrays, at least float32; JAX's default if there is none."""
     sizes = [a.dtype.itemsize for a in arrays if a is not None and a.dtype.kind not in "biu"]
@@ -91,3 +106,12 @@ def nan_unless(ok: Array, tree: Tree) -> Tree:
 def matmul(a: AnyArray, b: AnyArray) -> Array:
     """A product at full precision: GPUs would otherwise round float32 operands to TF32."""
     return jnp.matmul(a, b, precision="highest")
+
+
+def matvec(matrix: Array, vector: Array) -> Array:
+    """`matrix @ vector` as a sum, which XLA batches and fuses better than a product."""
+    return (matrix * vector[None]).sum(1)
+
+
+def vecmat(vector: Array, matrix: Array) -> Array:
+    return (vector[:, None] * matrix).sum(0)

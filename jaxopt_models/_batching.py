@@ -29,6 +29,23 @@ def short_loop(count: int, body: Callable[[jax.Array, Any], Any], start: Any) ->
     return lax.fori_loop(0, count, body, start, unroll=1 if jax.default_backend() == "cpu" else 16)
 
 
+def select(condition: jax.Array, chosen: Any, other: Any) -> Any:
+    """`jnp.where` for pytrees."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, other)
+
+
+def when(needed: jax.Array, update: Callable[[Any], Any], value: Any, *inputs: Any) -> Any:
+    """`update(value)` if needed. Unlike `lax.cond`, it is skipped unless a batch member needs it.
+
+    `inputs` are the arrays that `update` closes over.
+    """
+    return lax.while_loop(
+        lambda carry: carry[0],
+        lambda carry: (jnp.zeros_like(carry[0]), update(carry[1])),
+        varying_like((needed, value), inputs),
+    )[1]
+
+
 def piece_size(member_bytes: int) -> int:
     """How many members to work on at once."""
     budget = _CPU_PIECE if jax.default_backend() == "cpu" else _ACCELERATOR_PIECE
@@ -44,6 +61,8 @@ def map_in_pieces(fn: Callable[..., Any], batch: Any, member_bytes: int) -> Any:
     pieces = -(-size // piece_size(member_bytes))
     if pieces <= 1:
         return jax.vmap(fn)(batch)
+    if pieces == size:
+        return lax.map(fn, batch)
     piece = -(-size // pieces)
     starts = jnp.minimum(jnp.arange(pieces) * piece, size - piece)
 

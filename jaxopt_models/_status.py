@@ -32,8 +32,8 @@ class Status(enum.IntEnum):
     SEPARATED = (
         2,
         "The data are separated: the likelihood keeps rising as some coefficients go to infinity. "
-        "Set l2 > 0 or drop the separating columns; if y holds only zeros or one class, add data. "
-        "In float32, an outlier 100,000 times its column's spread can look the same.",
+        "Those are not finite here, and the others hold their limits. Set l2 > 0 or firth=True, or "
+        "drop the separating columns; if y holds only zeros or one class, add data.",
     )
     RANK_DEFICIENT = (
         3,
@@ -43,7 +43,7 @@ class Status(enum.IntEnum):
     INFEASIBLE = (
         4,
         "No coefficients keep every mean nonnegative, and positive where y > 0. "
-        "Fit an intercept or use link='log'.",
+        "Fit an intercept, widen any bounds or use link='log'.",
     )
     INCONSISTENT = (
         5,
@@ -53,6 +53,26 @@ class Status(enum.IntEnum):
     SLOPE_TOO_SMALL = (
         6,
         "Every utility that agrees with these preferences is steeper than max_slope. Raise it.",
+    )
+    PENALIZED = (
+        7,
+        "A penalty biases the coefficients, so Wald intervals and the usual tests are invalid. "
+        "Refit without it, or use bootstrap to see how much the coefficients vary.",
+    )
+    ON_BOUNDARY = (
+        8,
+        "The fit is on a boundary (a mean of 0, or a coefficient at its bound), so Wald intervals "
+        "and the usual tests are invalid. Use bootstrap to see how much the coefficients vary.",
+    )
+    NO_INFORMATION = (
+        9,
+        "The data cannot give this covariance: the information matrix is singular, or there is "
+        "only one cluster. Try covariance='expected', or add data.",
+    )
+    NO_SCORE = (
+        10,
+        "At every penalty, some fold has no fit or finds its held-out rows impossible. "
+        "Try stronger penalties, more folds or link='log'.",
     )
 
     # Codes from 100 mean invalid input, and raise ValueError when they are concrete.
@@ -68,6 +88,17 @@ class Status(enum.IntEnum):
     INVALID_QUERIES = 109, "queries holds NaN or inf. Every quantity must be finite."
     INVALID_REFERENCE = 110, "reference holds NaN or inf. Every quantity must be finite."
     INVALID_MAX_SLOPE = 111, "max_slope must be finite and nonnegative. Pass None for no limit."
+    INVALID_L1 = 112, "l1 must be finite and nonnegative."
+    INVALID_BOUNDS = 113, "lower and upper must hold no NaN and leave room for a finite value."
+    INVALID_TRIALS = 114, "trials must be finite, with 0 ≤ y ≤ trials: y counts the successes."
+    OTHER_DATA = (
+        115,
+        "fit was not made from these data. Pass the same X, y, weights, offset and trials.",
+    )
+    NOT_NESTED = (
+        116,
+        "reduced must be a special case of full, with fewer coefficients, fitted to the same data.",
+    )
 
 
 @jax.tree_util.register_dataclass
@@ -121,6 +152,10 @@ class Result:
 
 def is_concrete(value: Any) -> bool:
     return isinstance(value, Array | np.ndarray) and not isinstance(value, jax.core.Tracer)
+
+
+def is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
 def first_status(*cases: tuple[ArrayLike, ArrayLike], default: ArrayLike = Status.SOLVED) -> Array:

@@ -11,9 +11,11 @@ from matplotlib.patches import Patch
 from jaxopt_models._arrays import as_rows, as_vector
 from jaxopt_models._preference.preferences import Preferences
 from jaxopt_models._preference.verdicts import Verdict, compare
-from jaxopt_models._regression.fit import Fit
+from jaxopt_models._regression.inference import Inference
+from jaxopt_models._regression.path import Path
+from jaxopt_models._regression.result import Fit, means_and_residuals
 
-__all__ = ["plot_fit", "plot_verdicts"]
+__all__ = ["plot_fit", "plot_path", "plot_residuals", "plot_verdicts"]
 
 _COLORS = {
     Verdict.UNDETERMINED: "#eeeeee",
@@ -23,19 +25,63 @@ _COLORS = {
 }
 
 
-def plot_fit(fit: Fit, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
-    """The data and the fitted mean, for one fit of one variable."""
+def _check_one_fit(fit: Fit) -> None:
+    if fit.intercept.ndim:
+        raise ValueError(f"fit must be one fit, not a batch of shape {fit.intercept.shape}.")
+    if not fit.ok:
+        raise ValueError(f"fit has nothing to draw. {fit.status}")
+
+
+def plot_fit(fit: Fit | Inference, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
+    """The data and the fitted mean, for one variable. An `Inference` adds a 95% band."""
+    inference, fit = (fit, fit.fit) if isinstance(fit, Inference) else (None, fit)
     if fit.coef.shape != (1,):
         raise ValueError(f"fit must be one fit of one variable, but coef is {fit.coef.shape}.")
-    if not fit.ok:
-        raise ValueError(f"fit has no curve. {fit.status}")
+    _check_one_fit(fit)
     u = np.asarray(as_rows("X", X, 1))[:, 0]
     grid = np.linspace(np.nanmin(u), np.nanmax(u), 200)
     ax = ax or plt.subplots(layout="constrained")[1]
     ax.plot(u, as_vector("y", y, len(u)), "o", color="gray", fillstyle="none", label="data")
     ax.plot(grid, fit.predict(grid), label="fitted mean")
-    ax.set(xlabel="u", ylabel="y")
+    if inference is not None and inference.ok:
+        ax.fill_between(grid, *inference.predict_interval(grid), alpha=0.2, label="95% interval")
+    ax.set(xlabel=fit.names[0] if fit.columns.names else "u", ylabel="y")
     ax.legend()
+    return ax
+
+
+def plot_residuals(fit: Fit, X: Any, y: Any, *, ax: Axes | None = None, **rows: Any) -> Axes:
+    """Pearson residuals against fitted means. `rows` may hold `offset` and `trials`.
+
+    Residuals of counts and labels fall on curves whatever the fit, so it also draws their means
+    in bins. Under a good model, 95% of those lie in the band.
+    """
+    _check_one_fit(fit)
+    mean, residuals = map(np.asarray, means_and_residuals(fit, X, y, "pearson", **rows))
+    known = np.flatnonzero(np.isfinite(residuals))
+    bins = np.array_split(known[np.argsort(mean[known])], min(round(len(known) ** 0.5), 40))
+    centers, averages = ([values[rows].mean() for rows in bins] for values in (mean, residuals))
+    band = 1.96 / np.sqrt([len(rows) for rows in bins])
+    ax = ax or plt.subplots(layout="constrained")[1]
+    ax.plot(mean, residuals, ".", color="lightgray", label="rows", zorder=0, rasterized=True)
+    ax.fill_between(centers, -band, band, alpha=0.2, label="95% band for a bin")
+    ax.plot(centers, averages, "o-", markersize=4, label="bin means")
+    ax.set(xlabel="fitted mean", ylabel="Pearson residual")
+    ax.legend()
+    return ax
+
+
+def plot_path(path: Path, *, ax: Axes | None = None) -> Axes:
+    """Each coefficient against the penalty that varies."""
+    if path.l1.ndim != 1 or path.l2.ndim != 1:
+        raise ValueError("path must be one path, with one value of each penalty for each fit.")
+    name = "l1" if np.ptp(path.l1) > 0 else "l2"
+    ax = ax or plt.subplots(layout="constrained")[1]
+    for label, coef in zip(path.fits.names, np.asarray(path.fits.coef).T, strict=True):
+        ax.plot(getattr(path, name), coef, label=label.replace("$", r"\$"))
+    ax.set(xlabel=name, ylabel="coefficient", xscale="log")
+    if len(path.fits.names) <= 10:
+        ax.legend(ax.lines, [line.get_label() for line in ax.lines])
     return ax
 
 

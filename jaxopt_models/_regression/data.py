@@ -6,17 +6,18 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxopt_models._arrays import as_rows, as_vector
-from jaxopt_models._regression.families import Family
+from jaxopt_models._regression.families import Family, log_binomial
 from jaxopt_models._status import Status, first_status
 
 
 class Data(NamedTuple):
-    """Absent weights and offsets stay None, so that they cost nothing."""
+    """Absent weights, offsets and trials stay None, so that they cost nothing."""
 
     X: Any
     y: Any
-    weights: Any
-    offset: Any
+    weights: Any = None
+    offset: Any = None
+    trials: Any = None
 
     def row_weights(self) -> Array:
         return jnp.ones_like(self.y) if self.weights is None else self.weights
@@ -25,38 +26,67 @@ class Data(NamedTuple):
         return jnp.zeros_like(self.y) if self.offset is None else self.offset
 
     def keep_rows(self, keep: Array) -> "Data":
-        """Overwrite the other rows with values that every family accepts."""
+        """Overwrite the other rows with values that every family accepts.
+
+        X is left alone, so that fits with different weights can share it.
+        """
         return Data(
-            jnp.where(keep[:, None], self.X, 0),
+            self.X,
             jnp.where(keep, self.y, 1),
             jnp.where(keep, self.row_weights(), 0),
             None if self.offset is None else jnp.where(keep, self.offset, 0),
+            None if self.trials is None else jnp.where(keep, self.trials, 1),
         )
 
     def weighted_rows(self) -> "Data":
         """The data without whatever the rows of zero weight hold."""
         return self if self.weights is None else self.keep_rows(self.weights != 0)
 
+    def as_proportions(self) -> tuple["Data", Array | float]:
+        """Binomial counts as weighted proportions, and what that takes from the log-likelihood."""
+        if self.trials is None:
+            return self, 0.0
+        counted = (self.y >= 0) & (self.y <= self.trials) & (self.trials < jnp.inf)
+        X, y, weights, offset, trials = self.keep_rows(counted)
+        proportions = y / jnp.where(trials > 0, trials, 1)
+        constant = (weights * log_binomial(trials, y)).sum()
+        return Data(X, proportions, weights * trials, offset), constant
 
-def as_data(X: Any, y: Any, weights: Any, offset: Any) -> Data:
+
+def as_data(X: Any, y: Any, weights: Any = None, offset: Any = None, trials: Any = None) -> Data:
     X = as_rows("X", X)
     rows = len(X)
     if rows == 0:
         raise ValueError("X has no rows.")
+    optional = {"weights": weights, "offset": offset, "trials": trials}
     return Data(
         X,
         as_vector("y", y, rows),
-        None if weights is None else as_vector("weights", weights, rows, broadcast=True),
-        None if offset is None else as_vector("offset", offset, rows, broadcast=True),
+        **{
+            name: as_vector(name, value, rows, broadcast=True)
+            for name, value in optional.items()
+            if value is not None
+        },
     )
 
 
-def data_status(family: Family, data: Data) -> Array:
+def vectors_status(family: Family, data: Data) -> Array:
+    """The first fault in anything but X."""
     weights = data.row_weights()
     data = data.weighted_rows()
+    if data.trials is None:
+        valid_y, invalid_y = family.is_valid(data.y), family.invalid_y
+    else:
+        valid_y = (data.y >= 0) & (data.y <= data.trials) & (data.trials < jnp.inf)
+        invalid_y = Status.INVALID_TRIALS
     return first_status(
         (~((weights >= 0) & (weights < jnp.inf)).all(), Status.INVALID_WEIGHTS),
-        (~jnp.isfinite(data.X).all(), Status.INVALID_X),
-        (~family.is_valid(data.y).all(), family.invalid_y),
+        (~valid_y.all(), invalid_y),
         (~jnp.isfinite(data.row_offsets()).all(), Status.INVALID_OFFSET),
     )
+
+
+def finite_rows(X: Array) -> tuple[Array, Array]:
+    """X with 0 for NaN and inf, and which rows held neither."""
+    finite = jnp.isfinite(X)
+    return jnp.where(finite, X, 0), finite.all(1)

@@ -23,13 +23,16 @@ def _is_count(y: Array) -> Array:
     return (y >= 0) & (y < jnp.inf)
 
 
-def _poisson_log_density(mean: Array, log_mean: Array, y: Array) -> Array:
-    """y log μ − μ − log y!, with the three huge terms of a large count cancelled on paper."""
+def _log_factorial(y: Array) -> Array:
     # Near y = 0 the error of lgamma outweighs its value, and adds up over sparse counts.
     small = jnp.minimum(y, _SMALL_COUNT)
     near_zero = small * jnp.polyval(jnp.array(_LOG_FACTORIAL_SERIES, y.dtype), small)
-    log_factorial = jnp.where(y < _SMALL_COUNT, near_zero, jax.lax.lgamma(y + 1))
-    direct = y * log_mean - mean - log_factorial
+    return jnp.where(y < _SMALL_COUNT, near_zero, jax.lax.lgamma(y + 1))
+
+
+def _poisson_log_density(mean: Array, log_mean: Array, y: Array) -> Array:
+    """y log μ − μ − log y!, with the three huge terms of a large count cancelled on paper."""
+    direct = y * log_mean - mean - _log_factorial(y)
     large = y >= _LARGE_COUNT
     count = jnp.where(large, y, _LARGE_COUNT)
     log_count, inverse = jnp.log(count), 1 / count
@@ -37,6 +40,23 @@ def _poisson_log_density(mean: Array, log_mean: Array, y: Array) -> Array:
     series = 1 / 12 - inverse**2 * (1 / 360 - inverse**2 * (1 / 1260 - inverse**2 / 1680))
     stirling = (log_count + jnp.log(2 * jnp.pi)) / 2 + inverse * series
     return jnp.where(large, count * (log_ratio - jnp.expm1(log_ratio)) - stirling, direct)
+
+
+def _x_log_x(x: Array) -> Array:
+    return x * jnp.log(jnp.where(x > 0, x, 1))
+
+
+def _poisson_saturated(y: Array) -> Array:
+    """The log-density of y at its own mean."""
+    return _poisson_log_density(y, jnp.log(jnp.where(y > 0, y, 1)), y)
+
+
+def log_binomial(trials: Array, successes: Array) -> Array:
+    """log C(trials, successes), as an entropy and a small remainder, so nothing huge cancels."""
+    failures, total = trials - successes, jnp.where(trials > 0, trials, 1)
+    entropy = -trials * (_x_log_x(successes / total) + _x_log_x(failures / total))
+    parts = _poisson_saturated(jnp.stack([successes, failures, trials]))
+    return entropy + parts[0] + parts[1] - parts[2]
 
 
 @jax.tree_util.register_static
@@ -69,6 +89,10 @@ class Logistic:
         tail = odds / (1 + odds)
         return jnp.where(positive, (1 - y) - tail, tail - y), tail * (1 - tail)
 
+    def saturated(self, y: Array) -> Array:
+        """The largest log-density that y can have."""
+        return _x_log_x(y) + _x_log_x(1 - y)
+
     def escape(self, y: Array) -> Array:
         """The direction (±1, or 0 for none) in which a row's likelihood rises for ever."""
         return (y == 1).astype(y.dtype) - (y == 0).astype(y.dtype)
@@ -81,6 +105,7 @@ class PoissonLog:
 
     invalid_y: ClassVar = Status.INVALID_COUNTS
     is_valid = staticmethod(_is_count)
+    saturated = staticmethod(_poisson_saturated)
 
     def mean(self, eta: Array) -> Array:
         return jnp.exp(eta)
@@ -106,9 +131,18 @@ class PoissonIdentity:
 
     invalid_y: ClassVar = Status.INVALID_COUNTS
     is_valid = staticmethod(_is_count)
+    saturated = staticmethod(_poisson_saturated)
 
     def mean(self, eta: Array) -> Array:
         return eta
+
+    def link(self, mean: Array) -> Array:
+        return mean
+
+    def slope_and_curvature(self, eta: Array, y: Array) -> tuple[Array, Array]:
+        """NaN unless the mean is positive."""
+        inverse = jnp.where(eta > 0, 1 / eta, jnp.nan)
+        return 1 - y * inverse, y * inverse * inverse
 
     def log_density(self, eta: Array, y: Array) -> Array:
         # The stand-in for log 0 is only ever multiplied by y = 0.
@@ -121,7 +155,26 @@ CanonicalFamily = Logistic | PoissonLog
 Family = CanonicalFamily | PoissonIdentity
 
 
+def family_of(link: str, allowed: tuple[str, ...] = ("logit", "identity", "log")) -> Family:
+    if link not in allowed:
+        raise ValueError(f"link must be {' or '.join(map(repr, allowed))}, not {link!r}.")
+    families: dict[str, Family] = {
+        "logit": Logistic(),
+        "identity": PoissonIdentity(),
+        "log": PoissonLog(),
+    }
+    return families[link]
+
+
 def poisson_family(link: str) -> Family:
-    if link not in ("identity", "log"):
-        raise ValueError(f"link must be 'identity' or 'log', not {link!r}.")
-    return PoissonIdentity() if link == "identity" else PoissonLog()
+    return family_of(link, ("identity", "log"))
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Model:
+    """All that a compiled fit depends on, apart from shapes."""
+
+    family: Family
+    intercept: bool
+    firth: bool

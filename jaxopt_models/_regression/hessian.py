@@ -1,56 +1,131 @@
-"""Forming and factoring the Hessian."""
+"""Factoring the Hessian H = Z diag(curvature) Zᵀ + diag(ridge).
 
+Cholesky squares the condition number of Z, which float32 cannot afford on correlated columns, near
+a boundary or near separation. So when H is ill conditioned, Z is whitened by the factor found so
+far and H is formed again in that basis. A basis is lower triangular, like the factor.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-from jaxopt_models._arrays import matmul
-from jaxopt_models._batching import piece_size, short_loop
+from jaxopt_models._arrays import matmul, matvec, vecmat
+from jaxopt_models._batching import short_loop, varying_like
+from jaxopt_models._regression.design import Design
 
 # Up to this size a library call for each batch member costs more than its arithmetic.
 _SMALL = 16
+_MAX_BASES = 12
 
 
-def hessian(design: Array, curvature: Array, penalty: Array) -> Array:
-    def gram(columns: Array, weights: Array) -> Array:
-        return matmul(columns * weights[None], columns.T)
+class Factor(NamedTuple):
+    """H⁻¹ = Rᵀ R, for R = whiten @ basis."""
 
-    def add_block(index: Array, total: Array) -> Array:
-        block = (lax.dynamic_slice_in_dim(a, index * rows, rows, -1) for a in (design, curvature))
-        return total + gram(*block)
+    whiten: Array
+    basis: Array | None = None
 
-    # A piece at a time, so that the weighted copy of a tall design stays small.
-    rows = max(piece_size(len(design) * design.dtype.itemsize), 4 * len(design))
-    blocks = len(curvature) // rows
-    total = gram(design[:, blocks * rows :], curvature[blocks * rows :]) + penalty
-    return lax.fori_loop(0, blocks, add_block, total) if blocks else total
+    def solve(self, vector: Array) -> Array:
+        if self.basis is None:
+            return vecmat(matvec(self.whiten, vector), self.whiten)
+        return vecmat(Factor(self.whiten).solve(matvec(self.basis, vector)), self.basis)
 
-
-def penalty_in_basis(basis: Array, penalty: Array) -> Array:
-    return matmul(basis * penalty[None], basis.T)
+    def inverse_root(self) -> Array:
+        return self.whiten if self.basis is None else matmul(self.whiten, self.basis)
 
 
-def whitener(matrix: Array, shift: float) -> Array:
-    """The inverse W of the Cholesky factor, so that matrix⁻¹ = Wᵀ W.
-
-    The diagonal is first raised by the fraction `shift`.
-    """
-    size = len(matrix)
-    identity = jnp.eye(size, dtype=matrix.dtype)
-    matrix = matrix + identity * (shift * matrix + jnp.finfo(matrix.dtype).tiny ** 0.9)
-    if size > _SMALL:
-        factor = lax.linalg.cholesky(matrix, symmetrize_input=False)
-        return solve_triangular(factor, identity, lower=True)
-    index = jnp.arange(size)
+@jax.custom_batching.custom_vmap
+def _eliminate(matrix: Array) -> Array:
+    """`whitener` by Gaussian elimination. A batch lies on the last axes, where it vectorises."""
+    size, batch = len(matrix), (1,) * (matrix.ndim - 2)
+    i, j = (jnp.arange(size).reshape(shape + batch) for shape in ((size, 1), (1, size)))
 
     def eliminate(k: Array, work: Array) -> Array:
         # Columns before k hold the inverse so far; the rest hold what is left of the matrix.
         row = lax.dynamic_index_in_dim(work, k, 0, allow_negative_indices=False)
         column = lax.dynamic_index_in_dim(work, k, 1, allow_negative_indices=False)
-        ratio = column / lax.dynamic_index_in_dim(row, k, 1, allow_negative_indices=False)
-        return jnp.where(
-            index[:, None] > k, jnp.where(index[None] == k, -ratio, work - ratio * row), work
-        )
+        scale = lax.rsqrt(lax.dynamic_index_in_dim(row, k, 1, allow_negative_indices=False))
+        row = jnp.where(j == k, 1, row) * scale
+        below = jnp.where(j == k, 0, work) - column * scale * row
+        return jnp.where(i > k, below, jnp.where(i == k, jnp.where(j > k, 0, row), work))
 
-    work = short_loop(size - 1, eliminate, matrix)
-    return (jnp.tril(work, -1) + identity) * lax.rsqrt(jnp.diag(work))[:, None]
+    return short_loop(size, eliminate, matrix)
+
+
+@_eliminate.def_vmap
+def _(_size: int, _batched: Any, matrices: Array) -> tuple[Array, bool]:
+    return jnp.moveaxis(_eliminate(jnp.moveaxis(matrices, 0, -1)), -1, 0), True
+
+
+def _diagonal(matrix: Array) -> Array:
+    return lax.slice(matrix.ravel(), (0,), (matrix.size,), (len(matrix) + 1,))
+
+
+@jax.jit
+def whitener(matrix: Array) -> Array:
+    """The inverse W of the Cholesky factor, so that matrix⁻¹ = Wᵀ W; NaN if there is none."""
+    if len(matrix) <= _SMALL:
+        return _eliminate(matrix)
+    factor = lax.linalg.cholesky(matrix, symmetrize_input=False)
+    return solve_triangular(factor, jnp.eye(len(matrix), dtype=matrix.dtype), lower=True)
+
+
+def try_whitener(matrix: Array) -> tuple[Array, Array]:
+    """`whitener`, and whether it is good to about four digits."""
+    whiten = whitener(matrix)
+    inflation = (whiten**2 * _diagonal(matrix)[None]).sum()
+    return whiten, inflation < 2.5e-4 / float(jnp.finfo(matrix.dtype).eps) + 4 * len(matrix)
+
+
+def ridge_in_basis(basis: Array, ridge: Array) -> Array:
+    return matmul(basis * ridge[None], basis.T)
+
+
+def next_basis(basis: Array, matrix: Array, trusted: Array, precision: Any) -> Array:
+    """A basis in which `matrix`, formed in `precision`, is nearer the identity; R if `trusted`."""
+    shift = jnp.where(trusted, 0, float(jnp.finfo(precision).eps) ** 0.5 * matrix)
+    return matmul(whitener(matrix + jnp.eye(len(matrix), dtype=matrix.dtype) * shift), basis)
+
+
+def column_rounding(design: Design, curvature: Array) -> Array:
+    """The rounding error of each weighted column.
+
+    Adding its square to the ridge changes nothing, but keeps H definite.
+    """
+    limits = jnp.finfo(curvature.dtype)
+    zeros = jnp.zeros(design.scaling.size, curvature.dtype)
+    norms = jnp.sqrt(design.sum_rows(lambda Z, c: matvec(Z * Z, c), curvature, zeros))
+    floor = min(float(limits.eps) ** 2, 1e-17)
+    return limits.eps * (norms + design.scaling.displacement() * norms[0]) + floor
+
+
+def is_redundant(inverse_root: Array, rounding: Array) -> Array:
+    """The columns of which the earlier ones leave nothing but rounding error.
+
+    The matching row of R is a combination of columns that vanishes.
+    """
+    return ~(matvec(jnp.abs(inverse_root), rounding) < 0.25)
+
+
+def factorize(
+    design: Design, curvature: Array, ridge: Array, basis: Array | None = None
+) -> tuple[Array, Array]:
+    """R, and which columns are redundant. A `basis` from a similar H saves work."""
+    rounding = column_rounding(design, curvature)
+
+    def improve(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        basis, _, count = carry
+        matrix = design.in_basis(basis).gram(curvature) + ridge_in_basis(basis, ridge + rounding**2)
+        _, trusted = try_whitener(matrix)
+        basis = next_basis(basis, matrix, trusted, matrix.dtype)
+        return basis, trusted | jnp.isnan(basis).any(), count + 1
+
+    basis = jnp.eye(design.scaling.size, dtype=ridge.dtype) if basis is None else basis
+    inverse_root, *_ = lax.while_loop(
+        lambda carry: ~carry[1] & (carry[2] < _MAX_BASES),
+        improve,
+        varying_like((basis, jnp.array(False), jnp.int32(0)), rounding, ridge),
+    )
+    return inverse_root, is_redundant(inverse_root, rounding)

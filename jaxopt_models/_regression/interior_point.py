@@ -13,7 +13,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxopt_models._regression.problem import NewtonSolve, Problem
+from jaxopt_models._regression.hessian import Factor
+from jaxopt_models._regression.problem import NewtonStep, Problem
 from jaxopt_models._status import Status, first_status
 
 
@@ -23,45 +24,51 @@ class Rows(NamedTuple):
     mismatch: Array  # nonzero until the coefficients are feasible
 
 
-def _mean_count(problem: Problem) -> Array:
-    level = problem.average(problem.y)
-    return jnp.where(level > 0, level, 1)
-
-
 def _room(value: Array, change: Array) -> Array:
     """The step length at which the first value reaches zero."""
     return 1 / jnp.maximum((-change / value).max(), 1e-3)
 
 
 class InteriorPoint:
-    def start(self, problem: Problem, intercept: bool) -> tuple[Array, Rows, Array]:
-        """The first intercept, the rows' state and a status."""
-        live, count = problem.weights > 0, _mean_count(problem)
-        level = count - problem.average(problem.offset) if intercept else jnp.zeros_like(count)
-        eta = jnp.where(live, problem.offset + level, 1)
-        mean = jnp.where(live, jnp.maximum(jnp.abs(eta), count), 1)
-        ratio = jnp.where(live, jnp.maximum(0.1 / problem.weights, 1), 1)
-        return level, Rows(mean, ratio, eta - mean), jnp.int32(Status.NOT_CONVERGED)
+    hessian_dtype = None  # the test of optimality relies on exact steps
+
+    def start(self, problem: Problem, guess: Array | None) -> tuple[Array, Rows]:
+        live, count = problem.design.live, problem.mean_count()
+        beta, eta = problem.origin()
+        if problem.design.scaling.intercept:
+            level = count - problem.average(eta)
+            beta, eta = beta.at[0].set(level), eta + level
+        mean, ratio = jnp.maximum(jnp.abs(eta), count), jnp.ones_like(eta)
+        if guess is not None:
+            # The method needs some distance from the boundary, so it goes only most of the way.
+            guessed = problem.predictor(guess)
+            near = problem.average(jnp.abs(guessed - problem.y)) < 2 * count
+            beta, eta = jnp.where(near, guess, beta), jnp.where(near, guessed, eta)
+            mean = jnp.where(near, jnp.maximum(eta, count / 10), mean)
+            ratio = jnp.where(near, jnp.clip(problem.y / mean, 0.1, 10), ratio)
+        eta, mean = jnp.where(live, eta, 1), jnp.where(live, mean, 1)
+        ratio = jnp.where(live, jnp.maximum(0.1 / problem.weights, ratio), 1)
+        return beta, Rows(mean, ratio, eta - mean)
 
     def predictor(self, rows: Rows) -> Array:
         return rows.mean + rows.mismatch
 
-    def curvature(self, problem: Problem, rows: Rows, first: Array) -> Array:
-        return rows.ratio / rows.mean
+    def curvature(self, problem: Problem, rows: Rows) -> Array:
+        return problem.weights * rows.ratio / rows.mean
 
     def step(
-        self, problem: Problem, beta: Array, rows: Rows, solve: NewtonSolve, first: Array
-    ) -> tuple[Array, Rows, Array]:
+        self, problem: Problem, beta: Array, rows: Rows, factor: Factor, steps: Array
+    ) -> tuple[Array, Rows, Array, Array]:
         mean, ratio, mismatch = rows
         y, zero = problem.y, problem.y == 0
         eps = float(jnp.finfo(y.dtype).eps)
-        count = _mean_count(problem)
+        count = problem.mean_count()
         tolerance = eps**0.8 * jnp.minimum(count, jnp.where(zero, jnp.inf, y).min())
 
-        def toward(target: Array) -> tuple[Array, Array, Array]:
-            d_beta, d_eta = solve(1 - (target - ratio * mismatch) / mean)
-            d_mean = d_eta + mismatch
-            return d_beta, d_mean, (target - ratio * d_mean) / mean - ratio
+        def toward(target: Array) -> tuple[NewtonStep, Array, Array]:
+            newton = problem.newton_step(factor, beta, 1 - (target - ratio * mismatch) / mean)
+            d_mean = newton.d_eta + mismatch
+            return newton, d_mean, (target - ratio * d_mean) / mean - ratio
 
         # A row whose weighted count is small is too weak a barrier for itself.
         live = problem.weights > 0
@@ -82,7 +89,7 @@ class InteriorPoint:
         correction = jnp.minimum(primal, dual) * d_mean * d_ratio
         # Left free, the correction can drive a row's z and μ to zero together.
         target = jnp.where(zero, target - correction, jnp.maximum(target - correction, y / 2))
-        d_beta, d_mean, d_ratio = toward(target)
+        newton, d_mean, d_ratio = toward(target)
 
         caution = 1 - jnp.clip(now / count, 1e-4, 0.02)
         primal = jnp.minimum(caution * _room(mean, d_mean), 1)
@@ -93,6 +100,8 @@ class InteriorPoint:
         feasible = jnp.abs(new.mismatch).max() <= eps * tolerance
         residual = jnp.abs(new.mean * new.ratio - y) - allowance
         solved = feasible & (dual == 1) & (residual.max() <= 0)
+        if not problem.penalty.is_smooth:
+            solved &= newton.found & (primal == 1)
         # Multipliers that grow without limit while a mean stays out of reach: Farkas's lemma.
         stuck = (new.mean + new.mismatch <= 0) & (problem.weights * new.ratio > 1 / eps)
         code = first_status(
@@ -103,4 +112,4 @@ class InteriorPoint:
             ),
             default=Status.NOT_CONVERGED,
         )
-        return beta + primal * d_beta, new, code
+        return newton.advance(beta, primal), new, code, jnp.array(False)

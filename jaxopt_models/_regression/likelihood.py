@@ -15,9 +15,9 @@ from jaxopt_models._arrays import (
     matmul,
     nan_unless,
 )
-from jaxopt_models._regression.data import Data, as_data, data_status
+from jaxopt_models._regression.data import Data, as_data, finite_rows, vectors_status
 from jaxopt_models._regression.families import Family, Logistic, PoissonIdentity, poisson_family
-from jaxopt_models._status import Status, raise_if_invalid
+from jaxopt_models._status import Status, first_failure, first_status, raise_if_invalid
 
 
 def predictor_rounding(coef: Array, intercept: Array, X: Array, offset: Array) -> Array:
@@ -42,34 +42,51 @@ def linear_predictor(
     return jnp.where((eta < 0) & (eta >= -slack), eta - jax.lax.stop_gradient(eta), eta)
 
 
-def usable_rows(family: Family, coef: Array, intercept: Array, data: Data) -> Array:
-    """Weighted rows, and the rows of zero weight whose weight has a finite derivative."""
-    eta = matmul(data.X, coef) + intercept + data.row_offsets()
-    finite = jnp.isfinite(family.log_density(eta, data.y)) & jnp.isfinite(eta)
-    return (data.weights != 0) | (finite & family.is_valid(data.y))
+def usable_rows(
+    family: Family, coef: Array, intercept: Array, data: Data
+) -> tuple[Data, Array | bool]:
+    """The data with harmless values in masked rows, and the rows that were not replaced.
+
+    A row of zero weight is kept if the derivative in its weight is finite.
+    """
+    if data.weights is None:
+        return data, True
+    X, finite = finite_rows(data.X)
+    eta = matmul(X, coef) + intercept + data.row_offsets()
+    finite &= jnp.isfinite(family.log_density(eta, data.y)) & jnp.isfinite(eta)
+    usable = (data.weights != 0) | (finite & family.is_valid(data.y))
+    return data._replace(X=X).keep_rows(usable), usable
+
+
+def total_log_density(family: Family, eta: Array, data: Data) -> Array:
+    """The log-likelihood at η, whatever the masked rows hold. It is not for differentiating."""
+    weights = data.row_weights()
+    return (weights * family.log_density(eta, data.y)).sum(where=weights != 0)
 
 
 def log_likelihood(family: Family, coef: Array, intercept: Array, data: Data) -> Array:
-    usable: Array | bool = True
-    if data.weights is not None:
-        usable = usable_rows(family, coef, intercept, data)
-        data = data.keep_rows(usable)
+    data, usable = usable_rows(family, coef, intercept, data)
     eta = linear_predictor(family, coef, intercept, data.X, data.row_offsets())
     return (data.row_weights() * family.log_density(jnp.where(usable, eta, 1), data.y)).sum()
 
 
 @jax.jit
-def _checked(family: Family, coef: Array, intercept: Array, data: Data) -> tuple[Array, Array]:
-    code = data_status(family, data)
+def checked_log_likelihood(
+    family: Family, coef: Array, intercept: Array, data: Data
+) -> tuple[Array, Array]:
+    """The log-likelihood, and the status of the data."""
+    valid_X = jnp.all(finite_rows(data.X)[1], where=data.as_proportions()[0].row_weights() != 0)
+    code = first_failure(vectors_status(family, data), first_status((~valid_X, Status.INVALID_X)))
     ok = (code == Status.SOLVED) & jnp.isfinite(coef).all() & jnp.isfinite(intercept)
-    value = log_likelihood(family, *differentiable_if(ok, (coef, intercept, data)))
-    return nan_unless(ok, value), code
+    coef, intercept, data = differentiable_if(ok, (coef, intercept, data))
+    data, constant = data.as_proportions()
+    return nan_unless(ok, log_likelihood(family, coef, intercept, data) + constant), code
 
 
 def _evaluate(family: Family, coef: Any, intercept: Any, data: Data) -> Array:
     coef = as_vector("coef", coef, data.X.shape[1])
     arguments = coef, as_scalar("intercept", intercept), data
-    value, code = _checked(family, *cast(arguments, float_dtype(coef, *data)))
+    value, code = checked_log_likelihood(family, *cast(arguments, float_dtype(coef, *data)))
     raise_if_invalid(code)
     return value
 
@@ -89,13 +106,21 @@ def poisson_log_likelihood(
 
 
 def logistic_log_likelihood(
-    coef: Any, intercept: Any, X: Any, y: Any, *, weights: Any = None, offset: Any = None
+    coef: Any,
+    intercept: Any,
+    X: Any,
+    y: Any,
+    *,
+    weights: Any = None,
+    offset: Any = None,
+    trials: Any = None,
 ) -> Array:
     """Σ wᵢ (yᵢ ηᵢ − log(1 + exp ηᵢ)), where η = X @ coef + intercept + offset.
 
+    With `trials`, y counts successes and the value is binomial, log C(trials, y) included.
     Invalid data raise `ValueError`, or give NaN when traced.
 
     >>> float(logistic_log_likelihood([1000.0], 0.0, [[1.0], [2.0]], [0, 1]))
     -1000.0
     """
-    return _evaluate(Logistic(), coef, intercept, as_data(X, y, weights, offset))
+    return _evaluate(Logistic(), coef, intercept, as_data(X, y, weights, offset, trials))

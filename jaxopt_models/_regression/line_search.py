@@ -1,60 +1,87 @@
-"""Newton steps for the logit and log links: a line search, and the test for separation."""
+"""Newton steps for the logit and log links, with a line search."""
 
 import dataclasses
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxopt_models._arrays import matmul
+from jaxopt_models._batching import varying_like
 from jaxopt_models._regression.families import CanonicalFamily
-from jaxopt_models._regression.problem import NewtonSolve, Problem
+from jaxopt_models._regression.hessian import Factor
+from jaxopt_models._regression.problem import Problem
 from jaxopt_models._status import Status, first_status
+
+
+class Rows(NamedTuple):
+    eta: Array
+    direction: Array  # the last Newton step in β
+    floor: Array  # on the first curvature, which far-flung offsets can take to nothing
+
+
+def null_level(family: CanonicalFamily, y: Array, weights: Array, offset: Array) -> Array:
+    """About the best intercept when the other coefficients are 0."""
+    shares = weights / weights.sum()
+    level = family.link(matmul(shares, y))
+    return jnp.where(jnp.isfinite(level), level, 0) - jax.nn.logsumexp(offset, b=shares)
 
 
 @dataclasses.dataclass(frozen=True)
 class LineSearch:
-    """The rows' state is the linear predictor η.
+    """For both links, a row's curvature changes by at most a factor exp|Δη|.
 
-    For both links, a row's curvature changes by at most a factor exp|Δη|. So a step that moves no
-    η by more than 1 always descends, and a full Newton step that small proves that the optimum
-    exists and is within about max|Δη|² of where the step lands.
+    So a step that moves no η by more than 1 always descends, and a full Newton step that small
+    proves that the optimum exists and is within about max|Δη|² of where the step lands.
     """
 
     family: CanonicalFamily
+    # Only the gradient decides where the steps end, so the Hessian can be rough.
+    hessian_dtype = jnp.float32
 
-    def start(self, problem: Problem, intercept: bool) -> tuple[Array, Array, Array]:
-        """The first intercept, the rows' state and a status."""
-        live = problem.weights > 0
-        level = jnp.zeros((), problem.y.dtype)
-        if intercept:
-            shares = problem.weights / problem.weights.sum()
-            exposure = jax.nn.logsumexp(problem.offset, b=shares)
-            mean = problem.average(problem.y)
-            level = jnp.nan_to_num(self.family.link(mean), posinf=0, neginf=0) - exposure
-        escape = self.family.escape(problem.y)
-        one_class = jnp.all(escape == 1, where=live) | jnp.all(escape == -1, where=live)
-        code = first_status((intercept & one_class, Status.SEPARATED), default=Status.NOT_CONVERGED)
-        return level, jnp.where(live, problem.offset + level, 0), code
+    def start(self, problem: Problem, guess: Array | None) -> tuple[Array, Rows]:
+        beta, eta = problem.origin()
+        if problem.design.scaling.intercept:
+            level = null_level(self.family, problem.y, problem.weights, eta)
+            beta, eta = beta.at[0].set(level), eta + level
+        if guess is not None:
 
-    def predictor(self, eta: Array) -> Array:
-        return eta
+            def loss(beta: Array, eta: Array) -> Array:
+                fit = matmul(problem.weights, self.family.log_density(eta, problem.y))
+                return problem.penalty.value(beta) - fit
 
-    def curvature(self, problem: Problem, eta: Array, first: Array) -> Array:
-        curvature = self.family.slope_and_curvature(eta, problem.y)[1]
-        # The first Hessian also tests the rank, so far-flung offsets must not hide rows from it.
-        return jnp.where(first, jnp.maximum(curvature, problem.average(curvature) / 100), curvature)
+            guessed = problem.predictor(guess)
+            better = loss(guess, guessed) < loss(beta, eta)
+            beta, eta = jnp.where(better, guess, beta), jnp.where(better, guessed, eta)
+        eta = jnp.where(problem.design.live, eta, 1)
+        floor = problem.average(self.family.slope_and_curvature(eta, problem.y)[1]) / 100
+        return beta, Rows(eta, jnp.zeros_like(beta), floor)
+
+    def predictor(self, rows: Rows) -> Array:
+        return rows.eta
+
+    def curvature(self, problem: Problem, rows: Rows) -> Array:
+        curvature = self.family.slope_and_curvature(rows.eta, problem.y)[1]
+        return problem.weights * jnp.maximum(curvature, rows.floor)
 
     def step(
-        self, problem: Problem, beta: Array, eta: Array, solve: NewtonSolve, first: Array
-    ) -> tuple[Array, Array, Array]:
-        slope, curvature = self.family.slope_and_curvature(eta, problem.y)
-        d_beta, d_eta = solve(slope)
-        reach = jnp.abs(d_eta).max()
+        self, problem: Problem, beta: Array, rows: Rows, factor: Factor, steps: Array
+    ) -> tuple[Array, Rows, Array, Array]:
+        """The next β and state, a status, and whether the gain was small enough to examine."""
+        eta, penalty = rows.eta, problem.penalty
         eps = float(jnp.finfo(eta.dtype).eps)
+        slope = self.family.slope_and_curvature(eta, problem.y)[0]
+        newton = problem.newton_step(factor, beta, slope)
+        d_beta, d_eta = newton.d_beta, newton.d_eta
+        reach = jnp.abs(d_eta).max()
+        # The chord of the L1 term lies above it, and is smooth.
+        chord = 0 if penalty.is_smooth else matmul(penalty.l1, abs(newton.target) - abs(beta))
 
         def along_step(slope: Array, beta: Array) -> Array:
-            return matmul(problem.weights * d_eta, slope) + matmul(problem.penalty * d_beta, beta)
+            return (
+                (problem.weights * d_eta * slope).sum() + (penalty.l2 * d_beta * beta).sum() + chord
+            )
 
         def derivative(length: Array | float) -> Array:
             slope = self.family.slope_and_curvature(eta + length * d_eta, problem.y)[0]
@@ -63,41 +90,31 @@ class LineSearch:
         # The search reads derivatives, since differences of float32 losses drown in rounding.
         def overshoots(trial: tuple[Array, Array]) -> Array:
             length, rise = trial
-            return ~(rise <= 0) & (length * reach > 1)
+            return ~(rise <= decrement / 8) & (length * reach > 1) & (length > 0)
 
         def shorten(trial: tuple[Array, Array]) -> tuple[Array, Array]:
             length, rise = trial
-            secant = jnp.nan_to_num(decrement / (decrement + rise))
-            length = length * jnp.clip(0.95 * secant, 0.2, 0.95)
+            secant = decrement / (decrement + rise)
+            length = length * jnp.where(secant > 0.2, jnp.minimum(secant, 0.95), 0.2)
             return length, derivative(length)
 
-        decrement = -along_step(slope, beta)
-        length, _ = lax.while_loop(overshoots, shorten, (jnp.ones_like(reach), derivative(1.0)))
+        decrement = -(newton.gradient * d_beta).sum() - chord
+        start = varying_like((jnp.ones_like(reach), derivative(1.0)))
+        length, rise = lax.while_loop(overshoots, shorten, start)
+        if penalty.is_smooth:
+            # A secant correction of the length saves about one step in five.
+            extra = -rise / (decrement + rise)
+            small = (length == 1) & (jnp.abs(rise) < decrement / 3) & (reach > 1e-2)
+            length = jnp.where(small, 1 + jnp.clip(extra, -1 / reach, 1 / reach), length)
 
-        noise = jnp.sqrt((problem.weights**2 * (slope**2 + curvature**2)).sum())
-        flat = decrement <= eps**0.85 * noise * jnp.abs(d_beta).sum()
+        # Separation is best seen just before its gain drowns in the gradient's rounding error.
+        count = problem.mean_count()
+        level = eps**0.85 * (len(eta) * count * (1 + count)) ** 0.5
+        stalled = (decrement <= 4 * level * jnp.abs(d_beta).sum()) & (reach >= 0.5)
         # An outlying row's η is so large that only its relative change means anything.
         change = (jnp.abs(d_eta) / (1 + jnp.abs(eta) / 8)).max()
         tolerance = max(eps**0.4, 1e-5)  # the error left is about its square
-        # A row that moves suggests separation only while it has a part in the gain.
-        gain_of_movers = jnp.where(jnp.abs(d_eta) > 0.25, problem.weights * curvature * d_eta**2, 0)
-        fading = flat & (2 * gain_of_movers.sum() >= decrement)
-        code = first_status(
-            ((change <= tolerance) & ~first, Status.SOLVED),
-            (self._is_separated(problem, eta, d_eta, fading), Status.SEPARATED),
-            default=Status.NOT_CONVERGED,
-        )
-        return beta + length * d_beta, eta + length * d_eta, code
-
-    def _is_separated(self, problem: Problem, eta: Array, d_eta: Array, flat: Array) -> Array:
-        """Whether the iterate or the step is a direction along which no row ever loses.
-
-        Under quasi-complete separation the step is such a direction only in the limit, so it also
-        counts once it nearly is and the likelihood along it is flat to rounding.
-        """
-        escape = self.family.escape(problem.y)
-        complete = jnp.all(escape * (eta - problem.offset) > 0, where=problem.weights > 0)
-        reach = jnp.abs(d_eta).max()
-        loss = jnp.where(escape == 0, jnp.abs(d_eta), -escape * d_eta).max()
-        receding = (reach >= 0.5) & (loss <= jnp.where(flat, 0.01 * reach, 0))
-        return (complete | receding) & (problem.penalty == 0).all()
+        solved = (change <= tolerance) & newton.found
+        code = first_status((solved, Status.SOLVED), default=Status.NOT_CONVERGED)
+        rows = Rows(eta + length * d_eta, d_beta, jnp.zeros_like(rows.floor))
+        return newton.advance(beta, length), rows, code, stalled

@@ -1,103 +1,153 @@
 """The Newton iteration that every family shares.
 
-Each step solves (Zᵀ diag(w · curvature) Z + penalty) Δ = −gradient by Cholesky. That squares the
-condition number, which float32 cannot afford on correlated columns, near a boundary or near
-separation. So when a pivot becomes small, the columns are whitened by the current Hessian and the
-iteration goes on in that basis.
+Each step solves (Z diag(curvature) Zᵀ + l2) Δ = −gradient, within any bounds. A rule supplies the
+curvature, the length of the step and the test of optimality.
+
+Most fits only take steps. A hard one pauses, to change basis, to test the rank or to look for
+separation. A test of the rank borrows the steps' own Hessian, so that only one is compiled.
 """
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxopt_models._arrays import matmul
-from jaxopt_models._batching import varying_like
-from jaxopt_models._regression.families import Family, PoissonIdentity
-from jaxopt_models._regression.hessian import hessian, penalty_in_basis, whitener
+from jaxopt_models._arrays import vecmat
+from jaxopt_models._batching import select, varying_like, when
+from jaxopt_models._regression import hessian, separation
+from jaxopt_models._regression.families import Model, PoissonIdentity
+from jaxopt_models._regression.firth import Firth
 from jaxopt_models._regression.interior_point import InteriorPoint
 from jaxopt_models._regression.line_search import LineSearch
 from jaxopt_models._regression.problem import Problem
+from jaxopt_models._regression.separation import RankTest
 from jaxopt_models._status import Status, first_failure, first_status
 
 MAX_STEPS = 200
-_MAX_BASES = 16
+_MAX_PAUSES = 250
+_STEPS_BETWEEN_PAUSES = 8
 
 
 class Iterate(NamedTuple):
     beta: Array
-    rows: Any  # the step rule's own state
+    rows: Any  # the rule's own state
     code: Array  # NOT_CONVERGED while the iteration runs
     steps: Array
-    hessian: Array  # in the current basis
-    needs_basis: Array
+    gram: Array  # the last Hessian without its ridge, in the current basis
+    trusted: Array  # whether it could be factored accurately
 
 
-def minimize(
-    family: Family, problem: Problem, intercept: bool, code: Array
-) -> tuple[Iterate, Array]:
-    """The last iterate and its basis. Nothing is done unless the input's `code` is SOLVED."""
-    rule: Any = InteriorPoint() if isinstance(family, PoissonIdentity) else LineSearch(family)
-    size, dtype = len(problem.design), problem.design.dtype
-    eps = float(jnp.finfo(dtype).eps)
+class Run(NamedTuple):
+    last: Iterate
+    basis: Array
+    ridge: Array  # in the basis
+    test: RankTest
+    divergence: Array  # of each of the user's parameters: 0, ±inf or NaN
+    pauses: Array
 
-    def running(state: Iterate) -> Array:
-        return (state.code == Status.NOT_CONVERGED) & (state.steps < MAX_STEPS)
+    def inverse_root(self) -> Array:
+        """R of the last Hessian."""
+        whiten = hessian.whitener(self.last.gram.astype(self.ridge.dtype) + self.ridge)
+        return hessian.Factor(whiten, self.basis).inverse_root()
 
-    def iterate_in_basis(carry: tuple[Iterate, Array, Array]) -> tuple[Iterate, Array, Array]:
-        state, basis, bases = carry
-        basis = matmul(whitener(state.hessian, eps**0.5), basis)
-        design = matmul(basis, problem.design)
-        penalty = penalty_in_basis(basis, problem.penalty)
-        noise = 2 * matmul(jnp.abs(basis), problem.resolution)
 
-        def step(state: Iterate) -> Iterate:
-            first = state.steps == 0
-            curvature = problem.weights * rule.curvature(problem, state.rows, first)
-            matrix = hessian(design, curvature, penalty)
-            whiten = whitener(matrix, eps)
-            pull = matmul(basis, problem.penalty * state.beta)
+def rule_for(model: Model) -> Any:
+    if isinstance(model.family, PoissonIdentity):
+        return InteriorPoint()
+    return Firth() if model.firth else LineSearch(model.family)
 
-            def solve(slope: Array) -> tuple[Array, Array]:
-                gradient = matmul(design, problem.weights * slope) + pull
-                change = -matmul(matmul(whiten, gradient), whiten)
-                return matmul(change, basis), matmul(change, design)
 
-            beta, rows, code = rule.step(problem, state.beta, state.rows, solve, first)
-            pivots = jnp.diag(whiten) ** -2
-            trusted = (pivots > 1000 * eps * jnp.diag(matrix)).all()
-            # A column is redundant if the others leave nothing of it but rounding error.
-            redundant = (pivots <= noise**2 * curvature.sum()) | (jnp.diag(matrix) == 0)
-            code = first_status(
-                (first & redundant.any(), Status.RANK_DEFICIENT),
-                (~trusted, Status.NOT_CONVERGED),
-                default=code,
-            )
-            beta, rows = jax.tree.map(
-                lambda new, old: jnp.where(trusted, new, old), (beta, rows), state[:2]
-            )
-            return Iterate(
-                beta, rows, code, jnp.where(trusted, state.steps + 1, state.steps), matrix, ~trusted
-            )
+def _running(state: Iterate) -> Array:
+    return (state.code == Status.NOT_CONVERGED) & (state.steps < MAX_STEPS)
 
-        state = state._replace(needs_basis=jnp.zeros_like(state.needs_basis))
-        state = lax.while_loop(lambda s: running(s) & ~s.needs_basis, step, state)
-        return state, basis, bases + 1
 
-    level, rows, start_code = rule.start(problem, intercept)
-    identity = jnp.eye(size, dtype=dtype)
-    code = jnp.where(code == Status.SOLVED, start_code, code)
-    start = Iterate(level * identity[0], rows, code, jnp.int32(0), identity, jnp.array(False))
-    state, basis, _ = lax.while_loop(
-        lambda carry: running(carry[0]) & (carry[2] < _MAX_BASES),
-        iterate_in_basis,
-        varying_like((start, identity, jnp.int32(0)), problem),
+def _curvature(rule: Any, problem: Problem, state: Iterate, test: RankTest) -> Array:
+    return jnp.where(
+        test.active, test.rows.astype(problem.y.dtype), rule.curvature(problem, state.rows)
+    )
+
+
+def _take_steps(rule: Any, problem: Problem, run: Run) -> Iterate:
+    whitened, pause = problem.design.in_basis(run.basis), run.last.steps + _STEPS_BETWEEN_PAUSES
+
+    def step(carry: tuple[Iterate, Array]) -> tuple[Iterate, Array]:
+        state, _ = carry
+        gram = whitened.gram(_curvature(rule, problem, state, run.test), state.gram.dtype)
+        whiten, trusted = hessian.try_whitener(gram + run.ridge.astype(gram.dtype))
+        factor = hessian.Factor(whiten.astype(run.basis.dtype), run.basis)
+        *new, stalled = rule.step(problem, state.beta, state.rows, factor, state.steps)
+        taken = trusted & ~run.test.active
+        state = Iterate(*select(taken, (*new, state.steps + 1), state[:4]), gram, trusted)
+        return state, taken & _running(state) & ~stalled & (state.steps < pause)
+
+    return lax.while_loop(lambda carry: carry[1], step, (run.last, _running(run.last)))[0]
+
+
+def _pause(rule: Any, problem: Problem, run: Run) -> Run:
+    state, test, dtype = run.last, run.test, run.basis.dtype
+    tested = test.active & state.trusted
+
+    # What comes next: a test of the rank, or more steps.
+    doubtful = ~state.trusted & (state.steps == 0) & ~test.done
+    upcoming = test._replace(active=(test.active & ~tested) | doubtful, done=test.done | tested)
+    if isinstance(rule, LineSearch):
+        stepped = state.trusted & ~test.active
+        found = separation.examine(rule.family, problem, state.beta, state.rows)
+        beta, rows, upcoming = select(stepped, found, (state.beta, state.rows, upcoming))
+        state = state._replace(beta=beta, rows=rows)
+    curvature = _curvature(rule, problem, state, upcoming._replace(active=upcoming.active | tested))
+    rounding = hessian.column_rounding(problem.design, curvature)
+    ridge = jnp.where(upcoming.active, upcoming.ridge, problem.penalty.l2) + rounding**2
+
+    # The floor covers what a float32 Gram matrix lost to underflow.
+    matrix = state.gram.astype(dtype) + run.ridge + jnp.eye(len(ridge), dtype=dtype) * 1e-30
+    basis = hessian.next_basis(run.basis, matrix, state.trusted, state.gram.dtype)
+    open_ = tested & separation.undetermined(problem.design.scaling, basis, rounding)
+    code = first_status(
+        (open_.any(), jnp.where(state.steps == 0, Status.RANK_DEFICIENT, Status.SEPARATED)),
+        default=state.code,
+    )
+    if isinstance(rule, LineSearch):
+        # A row is truly separated only if it has a part in the null space, where R is huge.
+        mixture = vecmat(jnp.sqrt(jnp.arange(2, len(basis) + 2, dtype=dtype)), basis)
+        inside = jnp.abs(problem.design.predictor(mixture)) < 100 * len(basis)
+        upcoming = upcoming._replace(rows=upcoming.rows | (tested & inside & problem.design.live))
+    return Run(
+        last=state._replace(code=code),
+        basis=basis,
+        ridge=hessian.ridge_in_basis(basis, ridge),
+        test=upcoming,
+        divergence=jnp.where(open_, test.signs * jnp.inf, 0),
+        pauses=run.pauses + 1,
+    )
+
+
+def minimize(model: Model, problem: Problem, guess: Array | None, code: Array) -> Run:
+    """Nothing is done unless the input's `code` is SOLVED."""
+    rule, dtype = rule_for(model), problem.y.dtype
+    identity = jnp.eye(problem.design.scaling.size, dtype=dtype)
+    code = first_failure(code, jnp.int32(Status.NOT_CONVERGED))
+    gram = identity.astype(rule.hessian_dtype or dtype)
+    state = Iterate(*rule.start(problem, guess), code, jnp.int32(0), gram, jnp.array(True))
+    test = separation.first_test(problem, model.firth)
+    ridge = identity * jnp.where(test.active, test.ridge, problem.penalty.l2)[None]
+    run = Run(state, identity, ridge, test, jnp.zeros_like(test.signs), jnp.int32(0))
+
+    def step_then_pause(run: Run) -> Run:
+        run = run._replace(last=_take_steps(rule, problem, run))
+        return when(_running(run.last), lambda run: _pause(rule, problem, run), run)
+
+    run = lax.while_loop(
+        lambda run: _running(run.last) & (run.pauses < _MAX_PAUSES),
+        step_then_pause,
+        varying_like(run, problem),
     )
 
     # The rules follow η by increments, and a wild step can leave it adrift from the coefficients.
-    drift = matmul(state.beta, problem.design) + problem.offset - rule.predictor(state.rows)
+    state = run.last
+    drift = problem.predictor(state.beta) - rule.predictor(state.rows)
     extent = jnp.abs(state.beta).sum() + jnp.abs(problem.offset) + 1
-    adrift = jnp.any(jnp.abs(drift) > eps**0.6 * extent, where=problem.weights > 0)
+    limit = float(jnp.finfo(dtype).eps) ** 0.6 * extent
+    adrift = ~jnp.all(jnp.abs(drift) <= limit, where=problem.design.live)
     code = first_failure(state.code, first_status((adrift, Status.NOT_CONVERGED)))
-    return state._replace(code=code), basis
+    return run._replace(last=state._replace(code=code))

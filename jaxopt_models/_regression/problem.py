@@ -1,76 +1,83 @@
-"""A fit in standard form: columns of unit size that reach 0, and weights of mean one."""
+"""A fit in standard form, with weights of mean one."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
-from jaxopt_models._arrays import matmul
+from jaxopt_models._regression.active_set import newton_move
 from jaxopt_models._regression.data import Data
+from jaxopt_models._regression.design import Design, design_of
+from jaxopt_models._regression.hessian import Factor, factorize
+from jaxopt_models._regression.penalty import Penalty
+from jaxopt_models._regression.scaling import Scaling
 
-# Maps the rows' slopes to the Newton step, in the coefficients and in the linear predictor.
-NewtonSolve = Callable[[Array], tuple[Array, Array]]
 
+class NewtonStep(NamedTuple):
+    d_beta: Array
+    d_eta: Array
+    target: Array  # β + d_beta, exact at zeros and bounds
+    found: Array
+    gradient: Array
 
-class Scaling(NamedTuple):
-    """The change of units. The intercept, if there is one, is the first standard coefficient."""
-
-    center: Array
-    scale: Array
-    mean_weight: Array
-
-    def design(self, X: Array, intercept: bool) -> Array:
-        """The standard columns, one a row: (coefficients, data rows)."""
-        columns = (X.T - self.center[:, None]) / self.scale[:, None]
-        return jnp.pad(columns, ((int(intercept), 0), (0, 0)), constant_values=1)
-
-    def penalty(self, l2: Array, intercept: bool) -> Array:
-        return jnp.pad(l2 / self.mean_weight / self.scale / self.scale, (int(intercept), 0))
-
-    def restore(self, beta: Array, intercept: bool) -> tuple[Array, Array]:
-        """Coefficients and intercept in the user's units."""
-        coef = beta[int(intercept) :] / self.scale
-        return coef, beta[0] - matmul(self.center, coef) if intercept else jnp.zeros((), beta.dtype)
+    def advance(self, beta: Array, length: Array) -> Array:
+        return jnp.where(length == 1, self.target, beta + length * self.d_beta)
 
 
 class Problem(NamedTuple):
-    """Minimise Σ weights · loss(beta @ design + offset, y) + Σ penalty · beta² / 2.
+    """Minimise Σ weights · loss(β @ Z + offset, y) + penalty(β).
 
-    A masked row has a zero column in `design`, and y = offset = 1.
+    A masked row has a zero column in Z, and y = offset = 1.
     """
 
-    design: Array
+    design: Design
     y: Array
     weights: Array
     offset: Array
-    penalty: Array
-    resolution: Array  # the rounding error of each standard column
+    penalty: Penalty
 
     def average(self, values: Array) -> Array:
         return (self.weights * values).sum() / self.weights.sum()
 
+    def mean_count(self) -> Array:
+        """The scale of y."""
+        level = self.average(self.y)
+        return jnp.where(level > 0, level, 1)
 
-def standardize(data: Data, l2: Array, intercept: bool) -> tuple[Problem, Scaling]:
-    X, y, *_ = data = data.weighted_rows()
+    def origin(self) -> tuple[Array, Array]:
+        """The coefficients nearest to 0 that the bounds allow, and their η."""
+        beta = self.penalty.clip(jnp.zeros(self.design.scaling.size, self.y.dtype))
+        return beta, self.offset if self.penalty.is_smooth else self.predictor(beta)
+
+    def predictor(self, beta: Array) -> Array:
+        return self.design.predictor(beta) + self.offset
+
+    def free_root(
+        self, curvature: Array, free: Array, basis: Array | None = None
+    ) -> tuple[Array, Array]:
+        """R of the Hessian in the free coefficients, 0 in the others; and whether it is singular."""
+        stiff = (curvature.sum() + 1) / float(jnp.finfo(curvature.dtype).eps) ** 2
+        ridge = jnp.where(free, self.penalty.l2, stiff)
+        root, redundant = factorize(self.design, curvature, ridge, basis)
+        return jnp.where(free[None] & free[:, None], root, 0), redundant.any()
+
+    def newton_step(self, factor: Factor, beta: Array, slope: Array) -> NewtonStep:
+        """The step that the rows' slopes call for."""
+        pulls = self.weights * slope
+        gradient = self.design.gradient(pulls) + self.penalty.l2 * beta
+        noise = jnp.finfo(beta.dtype).eps * jnp.linalg.norm(pulls)
+        d_beta, target, found = newton_move(factor, gradient, beta, self.penalty, noise)
+        return NewtonStep(d_beta, self.design.predictor(d_beta), target, found, gradient)
+
+
+def standardize(data: Data, penalty: Penalty, scaling: Scaling) -> Problem:
+    data = data.weighted_rows()
     weights = data.row_weights()
-    live, total = weights > 0, weights.sum()
-    low = X.min(0, where=live[:, None], initial=jnp.inf)
-    high = X.max(0, where=live[:, None], initial=-jnp.inf)
-    # Moving a column only toward 0 loses no digits, where one outlier in its mean would lose many.
-    center = jnp.clip(0, low, high) if intercept else jnp.zeros_like(low)
-    spread = jnp.maximum(high - center, center - low)
-    # The floor keeps the penalty on a tiny column from overflowing.
-    scale = jnp.maximum(spread, jnp.sqrt(l2 / total))
-    scale = jnp.where(scale > 0, scale, 1)
-    scaling = Scaling(center, scale, total / live.sum(dtype=X.dtype))
-    magnitude = jnp.pad((jnp.abs(center) + spread) / scale, (int(intercept), 0), constant_values=1)
-    problem = Problem(
-        design=jnp.where(live[None], scaling.design(X, intercept), 0),
-        y=y,
-        weights=weights / scaling.mean_weight,
+    live = weights > 0
+    return Problem(
+        design=design_of(data.X, live, scaling),
+        y=data.y,
+        weights=weights if data.weights is None else weights / scaling.mean_weight,
         offset=jnp.where(live, data.row_offsets(), 1),
-        penalty=scaling.penalty(l2, intercept),
-        resolution=jnp.finfo(X.dtype).eps * magnitude,
+        penalty=scaling.penalty(penalty),
     )
-    return problem, scaling

@@ -2,7 +2,7 @@
 
 import numpy as np
 import statsmodels.api as sm
-from scipy import optimize, special, stats
+from scipy import linalg, optimize, special, stats
 
 import jaxopt_models as jm
 
@@ -81,3 +81,35 @@ def is_separated(link, X, y):
     gains, fixed = design * sign[:, None], design * (sign == 0)[:, None]
     zeros = np.zeros(len(y))
     return optimize.linprog(-gains.sum(0), -gains, zeros, fixed, zeros, bounds=(-1, 1)).fun < -1e-7
+
+
+def separation_limit(link, X, y):
+    """Which parameters diverge, the limits of the others, and the limiting log-likelihood.
+
+    A linear program finds the most rows that can gain at once. The rest are fitted alone.
+    """
+    X, y = np.asarray(X, float), np.asarray(y, float)
+    design, rows = np.column_stack([X, np.ones(len(y))]), len(y)
+    sign = np.where(y == 0, -1, int(link == "logit"))
+    program = optimize.linprog(
+        np.append(np.zeros(design.shape[1]), -np.ones(rows)),
+        np.hstack([-design * sign[:, None], np.eye(rows)]),
+        np.zeros(rows),
+        np.hstack([design * (sign == 0)[:, None], np.zeros((rows, rows))]),
+        np.zeros(rows),
+        bounds=[(None, None)] * design.shape[1] + [(0, 1)] * rows,
+    )
+    rest = program.x[-rows:] < 0.5
+    if not rest.any():
+        return np.ones(design.shape[1], bool), np.zeros(design.shape[1]), 0.0
+    diverges = (abs(linalg.null_space(design[rest], 1e-9)) > 1e-7).any(1)
+    span = linalg.orth(design[rest].T, 1e-9)
+    beta = span @ optimum(link, design[rest] @ span, y[rest], fit_intercept=False)[:-1]
+    return diverges, beta, log_likelihood(link, beta, X[rest], y[rest])
+
+
+def firth_objective(beta, X, y, weights=1.0):
+    design = np.column_stack([X, np.ones(len(y))]).astype(float)
+    variance = weights * special.expit(design @ beta) * special.expit(-design @ beta)
+    volume = np.linalg.slogdet(design.T * variance @ design)[1]
+    return log_likelihood("logit", beta, X, y, weights) + volume / 2

@@ -1,0 +1,125 @@
+"""Reading a large X a block of rows at a time, so that it is never copied whole."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from numpy.lib.stride_tricks import as_strided
+
+from jaxopt_models._arrays import matmul
+from jaxopt_models._batching import piece_size, varying_like
+
+_LARGE = 2**19  # entries of X
+_ALIGNMENT = 64  # bytes
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Borrowed:
+    """A NumPy matrix that XLA reads in place. Its entries begin at `buffer[skip]`."""
+
+    buffer: Any
+    skip: Any
+    shape: tuple[int, int] = dataclasses.field(metadata={"static": True})
+    by_column: bool = dataclasses.field(metadata={"static": True})
+
+    def runs(self, starts: Array, length: int) -> Array:
+        return jax.vmap(lambda s: lax.dynamic_slice_in_dim(self.buffer, s, length))(
+            self.skip + starts.astype(jnp.int32)
+        )
+
+
+def is_large(X: Any) -> bool:
+    return X.shape[0] * X.shape[1] >= _LARGE
+
+
+def borrow(X: Any) -> Any:
+    """X, in a form that `jit` does not copy. On a CPU that copy takes longer than the fit.
+
+    XLA shares only memory that starts on a 64-byte boundary, which NumPy's seldom does. So the
+    buffer starts at the boundary before X, which is on the same page; those bytes are not used.
+    """
+    if not (isinstance(X, np.ndarray) and X.size < 2**31 - _ALIGNMENT):
+        return X
+    by_column = X.flags.f_contiguous and not X.flags.c_contiguous
+    entries = X.ravel("F" if by_column else "C")
+    skip = entries.ctypes.data % _ALIGNMENT // X.itemsize
+    before = as_strided(entries, (skip + 1,), (-X.itemsize,))[-1:]
+    buffer = as_strided(before, (skip + X.size,), (X.itemsize,), writeable=False)
+    return Borrowed(buffer, np.array(skip, np.int32), X.shape, by_column)
+
+
+class Block(NamedTuple):
+    """Some rows of X, in the order that they have in memory: transposing costs more than using."""
+
+    values: Array
+    row_axis: int
+
+    def of_rows(self, vector: Array) -> Array:
+        return jnp.expand_dims(vector, 1 - self.row_axis)
+
+    def of_columns(self, vector: Array) -> Array:
+        return jnp.expand_dims(vector, self.row_axis)
+
+    def after(self, left: Array, *, over_rows: bool) -> Array:
+        """left @ X if `over_rows`, and otherwise left @ Xᵀ."""
+        axis = self.row_axis if over_rows else 1 - self.row_axis
+        if left.ndim > 1:
+            return jnp.tensordot(left, self.values, (1, axis), precision="highest")
+        # A CPU always has full precision, but asking for it selects a kernel three times as slow.
+        operands = (left, self.values) if axis == 0 else (self.values, left)
+        return lax.platform_dependent(*operands, cpu=jnp.matmul, default=matmul)
+
+
+def take_rows(X: Any, index: Array) -> Block:
+    if not isinstance(X, Borrowed):
+        return Block(X[index], 0)
+    rows, columns = X.shape
+    if not X.by_column:
+        return Block(X.runs(index * columns, columns), 0)
+    starts = rows * jnp.arange(columns, dtype=index.dtype)[:, None] + index[None]
+    return Block(X.runs(starts.ravel(), 1).reshape(starts.shape), 1)
+
+
+def _slice(array: Array, start: Array, size: int) -> Array:
+    return lax.dynamic_slice_in_dim(array, start, size, allow_negative_indices=False)
+
+
+def _slice_rows(X: Any, start: Array, size: int) -> Block:
+    if not isinstance(X, Borrowed):
+        return Block(_slice(X, start, size), 0)
+    rows, columns = X.shape
+    if X.by_column:
+        return Block(X.runs(start + rows * jnp.arange(columns, dtype=start.dtype), size), 1)
+    return Block(_slice(X.buffer, X.skip + start * columns, size * columns).reshape(size, -1), 0)
+
+
+def block_size(X: Any, *, for_products: bool) -> int:
+    """Rows that stay in cache; matrix products need more of them to use every core."""
+    rows, columns = X.shape
+    size = piece_size(8 * columns) if for_products else piece_size(64 * columns)
+    return min(max(size // 64 * 64, 4 * columns if for_products else 64), rows)
+
+
+def fold_blocks(
+    fn: Callable[..., Any], start: Any, X: Any, vectors: Any, size: int, skip: Array | None = None
+) -> Any:
+    """Fold `fn(value, first row, new, block of X, blocks of vectors)` over the rows.
+
+    The last block overlaps the one before it, and `new` marks the rows not seen before.
+    """
+    rows = X.shape[0]
+
+    def add_block(index: Array, value: Any) -> Any:
+        first = jnp.minimum(index * size, rows - size)
+        new = first + jnp.arange(size, dtype=jnp.int32) >= index * size
+        parts = jax.tree.map(lambda a: _slice(a, first, size), vectors)
+        return fn(value, first, new, _slice_rows(X, first, size), parts)
+
+    count: Any = np.int32(-(-rows // size))
+    count = count if skip is None else jnp.where(skip, 0, count)
+    return lax.fori_loop(np.int32(0), count, add_block, varying_like(start, X, vectors, skip))

@@ -1,0 +1,109 @@
+"""The covariance of a fit's parameters: H⁻¹, or the sandwich H⁻¹ (Σ score scoreᵀ) H⁻¹.
+
+It is kept as Rᵀ M R with M near the identity, since H⁻¹ itself loses twice as many digits. R is a
+constant, so derivatives pass through M alone.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxopt_models._arrays import differentiable_if, matmul, nan_unless
+from jaxopt_models._regression.data import Data
+from jaxopt_models._regression.families import PoissonIdentity
+from jaxopt_models._regression.groups import number_groups
+from jaxopt_models._regression.hessian import ridge_in_basis
+from jaxopt_models._regression.likelihood import total_log_density
+from jaxopt_models._regression.penalty import Penalty
+from jaxopt_models._regression.problem import Problem, standardize
+from jaxopt_models._regression.result import Fit
+from jaxopt_models._regression.scaling import column_ranges, find_scaling
+from jaxopt_models._status import Status, first_status
+
+KINDS = "observed", "expected", "robust", "clustered"
+
+
+class Wald(NamedTuple):
+    root: Array
+    middle: Array
+    deviance: Array
+    degrees_of_freedom: Array
+    code: Array
+
+
+def _whitened_gram(problem: Problem, root: Array, weights: Array) -> Array:
+    def gram(Z: Array, weights: Array) -> Array:
+        return matmul(Z * weights[None], Z.T)
+
+    return problem.design.in_basis(root).sum_rows(gram, weights, root)
+
+
+def _cluster_variance(
+    problem: Problem, root: Array, rows: Data, scores: Array, clusters: Array, freedom: Array
+) -> Array:
+    """With the small-sample factor that statsmodels and Stata use; not finite for one cluster."""
+    live, weights = problem.design.live, rows.row_weights()
+    number, count = number_groups(clusters, live)
+    parts = problem.design.scaling.columns(rows.X, live) * (weights * scores)[None]
+    totals = matmul(jax.ops.segment_sum(parts.T, number, len(number)), root.T)
+    groups, total = count.astype(scores.dtype), weights.sum()
+    factor = groups / (groups - 1) * (total - 1) / jnp.maximum(total - freedom, 0)
+    return factor * matmul(totals.T, totals)
+
+
+def wald(fit: Fit, rows: Data, clusters: Array | None, kind: str) -> Wald:
+    model, (parameters, ridge, caveat) = fit.model, fit.details
+    family, separated = model.family, fit.status == Status.SEPARATED
+    parameters, ridge, rows = differentiable_if(fit.ok, (parameters, ridge, rows.weighted_rows()))
+    data, constant = rows.as_proportions()
+    weights, eps = data.row_weights(), float(jnp.finfo(parameters.dtype).eps)
+    free, l2 = ridge < jnp.inf, jnp.where(ridge < jnp.inf, ridge, 0)
+    X, *fixed = lax.stop_gradient((data.X, weights, l2))
+    scaling = find_scaling(column_ranges(X, fixed[0]), fixed[0], fixed[1], model.intercept)
+    problem = standardize(data, Penalty(l2), scaling)
+    free = jnp.pad(free, (int(model.intercept), 0), constant_values=True)
+
+    eta = problem.predictor(scaling.standard(parameters))
+    if isinstance(family, PoissonIdentity):
+        eta = jnp.maximum(eta, eps * problem.mean_count())
+    slope, curvature = family.slope_and_curvature(eta, problem.y)
+    if kind == "expected" and isinstance(family, PoissonIdentity):
+        curvature = 1 / eta
+    # Separated rows add nothing in the limit. A trace of them keeps H definite.
+    floor = jnp.where(separated, eps * problem.average(curvature), 0)
+    curvature = problem.weights * jnp.maximum(curvature, floor)
+    root, singular = lax.stop_gradient(problem).free_root(lax.stop_gradient(curvature), free)
+
+    shrinkage = ridge_in_basis(root, problem.penalty.l2)
+    held = jnp.diag(~free).astype(eta.dtype)
+    middle = jnp.linalg.inv(_whitened_gram(problem, root, curvature) + shrinkage + held)
+    freedom = free.sum(dtype=eta.dtype) - jnp.where(l2.any(), (middle * shrinkage).sum(), 0)
+    if kind in ("robust", "clustered"):
+        scores = slope if rows.trials is None else slope * rows.trials
+        if clusters is None:
+            variance = _whitened_gram(problem, root, rows.row_weights() * scores**2)
+        else:
+            variance = _cluster_variance(problem, root, rows, scores, clusters, freedom)
+        middle = matmul(matmul(middle, variance), middle) / scaling.mean_weight
+
+    value = fit.log_likelihood - constant
+    mismatch = jnp.abs(total_log_density(family, eta, data) - value)
+    # Complete separation is proved long before its rows have faded.
+    same = (mismatch <= eps**0.4 * (1 + jnp.abs(value))) | (separated & (jnp.abs(value) < 1))
+    code = first_status(
+        (~fit.ok & ~separated, fit.status.code),
+        (~same, Status.OTHER_DATA),
+        (caveat != Status.SOLVED, caveat),
+        (separated, Status.SEPARATED),
+        (singular | ~jnp.isfinite(middle).all(), Status.NO_INFORMATION),
+    )
+    valid = (code == Status.SOLVED) | ((code == Status.SEPARATED) & ~singular)
+    saturated = (weights * family.saturated(problem.y)).sum()
+    return Wald(
+        jax.vmap(scaling.restore)(root),
+        nan_unless(valid, middle / scaling.mean_weight),
+        *nan_unless(same, (jnp.maximum(2 * (saturated - value), 0), freedom)),
+        code,
+    )

@@ -1,0 +1,229 @@
+"""Standard errors, intervals and tests for a fit."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy import special
+
+from jaxopt_models._arrays import as_scalar, cast, matmul, nan_unless
+from jaxopt_models._batching import map_in_pieces
+from jaxopt_models._regression.columns import Columns, read_columns
+from jaxopt_models._regression.covariance import KINDS, wald
+from jaxopt_models._regression.data import Data, as_data
+from jaxopt_models._regression.groups import as_groups
+from jaxopt_models._regression.implicit import member_bytes
+from jaxopt_models._regression.result import Fit, new_rows
+from jaxopt_models._regression.summary import Table, summarize
+from jaxopt_models._status import (
+    Result,
+    Status,
+    StatusArray,
+    first_status,
+    is_concrete,
+    raise_if_invalid,
+)
+
+
+def _normal_quantile(level: Any, dtype: Any) -> Array:
+    level = as_scalar("level", level)
+    if is_concrete(level) and not 0 < level < 1:
+        raise ValueError(f"level must be a fraction between 0 and 1, such as 0.95, not {level}.")
+    return -special.ndtri(((1 - level) / 2).astype(dtype))
+
+
+@jax.tree_util.register_static
+class Kind(str):
+    """Which covariance it is."""
+
+
+@chex.dataclass(frozen=True, mappable_dataclass=False, repr=False)
+class Inference(Result):
+    """Wald inference. Parameters are in the order of `names`: any intercept, then the coefficients.
+
+    Where Wald's theory does not hold, `status` says why, and the errors and intervals are NaN.
+    """
+
+    fit: Fit
+    kind: Kind
+    root: Array  # covariance = rootᵀ middle root, with an intercept's column even if none is fitted
+    middle: Array
+    deviance: Array
+    degrees_of_freedom: Array  # of the model: its free parameters, less what a ridge takes away
+    observations: Array  # the sum of the weights
+    status: StatusArray
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return ("intercept",) * self.fit.model.intercept + self.fit.names
+
+    @property
+    def parameters(self) -> Array:
+        both = jnp.concatenate([self.fit.intercept[..., None], self.fit.coef], -1)
+        return both[..., 1 - self.fit.model.intercept :]
+
+    def _deviations(self, whitened: Array) -> Array:
+        variances = (whitened * matmul(self.middle, whitened)).sum(-2)
+        return jnp.where(variances <= 0, 0, jnp.sqrt(jnp.where(variances <= 0, 1, variances)))
+
+    def _finite_root(self) -> Array:
+        finite = jnp.isfinite(self.parameters)[..., None, :]
+        return jnp.where(finite, self.root[..., 1 - self.fit.model.intercept :], jnp.nan)
+
+    @property
+    def covariance(self) -> Array:
+        root = self._finite_root()
+        return matmul(root.mT, matmul(self.middle, root))
+
+    @property
+    def standard_errors(self) -> Array:
+        return self._deviations(self._finite_root())
+
+    @property
+    def z_scores(self) -> Array:
+        errors = self.standard_errors
+        return self.parameters / jnp.where(errors > 0, errors, jnp.nan)
+
+    @property
+    def p_values(self) -> Array:
+        return 2 * special.ndtr(-jnp.abs(self.z_scores))
+
+    @property
+    def aic(self) -> Array:
+        return 2 * self.degrees_of_freedom - 2 * self.fit.log_likelihood
+
+    @property
+    def bic(self) -> Array:
+        return jnp.log(self.observations) * self.degrees_of_freedom - 2 * self.fit.log_likelihood
+
+    def confidence_intervals(self, level: Any = 0.95) -> tuple[Array, Array]:
+        """The lower and the upper end for each parameter."""
+        half = _normal_quantile(level, self.root.dtype) * self.standard_errors
+        return self.parameters - half, self.parameters + half
+
+    def predict_interval(
+        self, X: Any, *, offset: Any = 0.0, level: Any = 0.95
+    ) -> tuple[Array, Array]:
+        """The lower and the upper end of a confidence interval for the mean at each row of X."""
+        X, offset = new_rows(self.fit, X, offset)
+        design = jnp.pad(X, ((0, 0), (1, 0)), constant_values=1).T
+        eta = matmul(self.fit.details.parameters, design)
+        eta = nan_unless(self.ok[..., None], eta + jnp.broadcast_to(offset, eta.shape))
+        errors = self._deviations(jnp.tensordot(self.root, design, 1, precision="highest"))
+        half = _normal_quantile(level, self.root.dtype) * errors
+        low, high = (self.fit.model.family.mean(end) for end in (eta - half, eta + half))
+        return jnp.maximum(low, 0), jnp.maximum(high, 0)
+
+    def summary(self, level: float = 0.95) -> Table:
+        """A table for one fit, as text."""
+        return summarize(self, level)
+
+    def __repr__(self) -> str:
+        if is_concrete(self.deviance) and self.deviance.ndim == 0:
+            return self.summary()
+        return f"Inference(standard_errors={self.standard_errors})\n{self.status}"
+
+
+@functools.partial(jax.jit, static_argnames="kind")
+def _infer(fit: Fit, data: Data, clusters: Array | None, kind: str) -> Inference:
+    if fit.intercept.ndim:
+        return map_in_pieces(lambda fit: _infer(fit, data, clusters, kind), fit, member_bytes(data))
+    root, middle, deviance, freedom, code = wald(fit, data, clusters, kind)
+    return Inference(
+        fit=fit,
+        kind=Kind(kind),
+        root=root,
+        middle=middle,
+        deviance=deviance,
+        degrees_of_freedom=freedom,
+        observations=data.row_weights().sum(),
+        status=StatusArray(code),
+    )
+
+
+def infer(
+    fit: Fit,
+    X: Any,
+    y: Any,
+    *,
+    weights: Any = None,
+    offset: Any = None,
+    trials: Any = None,
+    covariance: str | None = None,
+    clusters: Any = None,
+) -> Inference:
+    """Standard errors, intervals, deviance and AIC for a fit, or for a batch of fits to one X.
+
+    A `Fit` does not hold its data, so pass the same X, y, weights, offset and trials again.
+
+    Args:
+        covariance: "observed" (the default) or "expected" for the inverse information, "robust"
+            for the sandwich (HC0), or "clustered".
+        clusters: (m,) labels of any kind. They imply "clustered".
+
+    >>> from jaxopt_models import fit_poisson
+    >>> X, y = [0, 0, 1, 1], [1, 3, 10, 15]
+    >>> errors = infer(fit_poisson(X, y, link="log"), X, y).standard_errors
+    >>> print(f"{errors[0]:.3f} {errors[1]:.3f}")
+    0.500 0.539
+    """
+    kind = covariance or ("observed" if clusters is None else "clustered")
+    if kind not in KINDS:
+        raise ValueError(f"covariance must be one of {', '.join(KINDS)}, not {covariance!r}.")
+    if (kind == "clustered") != (clusters is not None):
+        raise ValueError("clusters must be given for covariance='clustered', and only for that.")
+    vectors = {"weights": weights, "offset": offset, "trials": trials}
+    matrix, response, vectors, *_ = read_columns(
+        X if isinstance(X, str) else fit.columns.select(X), y, vectors
+    )
+    data = cast(as_data(matrix, response, **vectors), fit.coef.dtype)
+    if data.X.shape[1] != fit.coef.shape[-1]:
+        raise ValueError(
+            f"X must have the fit's {fit.coef.shape[-1]} columns, not {data.X.shape[1]}."
+        )
+    clusters = as_groups("clusters", clusters, len(data.y), y)
+    inference = _infer(dataclasses.replace(fit, columns=Columns()), data, clusters, kind)
+    raise_if_invalid(inference.status.code)
+    return dataclasses.replace(inference, fit=fit)
+
+
+@chex.dataclass(frozen=True, mappable_dataclass=False)
+class LikelihoodRatio(Result):
+    """A likelihood-ratio test. Unless `ok`, its p-value is NaN."""
+
+    statistic: Array
+    degrees_of_freedom: Array
+    p_value: Array
+    status: StatusArray
+
+
+def likelihood_ratio_test(full: Fit, reduced: Fit) -> LikelihoodRatio:
+    """Test `reduced` against `full`, a model that contains it and was fitted to the same data.
+
+    It is valid under separation too, where Wald's test of a diverging coefficient is not.
+    """
+    if full.model.family != reduced.model.family:
+        raise ValueError("full and reduced must have the same link.")
+    statistic = 2 * (full.log_likelihood - reduced.log_likelihood)
+    sizes = [(f.details.ridge < jnp.inf).sum(-1) + f.model.intercept for f in (full, reduced)]
+    freedom = sizes[0] - sizes[1]
+    rounding = float(jnp.finfo(statistic.dtype).eps) ** 0.5 * (1 + jnp.abs(full.log_likelihood))
+    code = first_status(
+        *((jnp.isnan(fit.log_likelihood), fit.status.code) for fit in (full, reduced)),
+        (full.model.firth or reduced.model.firth, Status.PENALIZED),
+        *((f.details.caveat != Status.SOLVED, f.details.caveat) for f in (full, reduced)),
+        ((freedom <= 0) | (statistic < -rounding), Status.NOT_NESTED),
+    )
+    raise_if_invalid(code)
+    statistic = jnp.maximum(statistic, 0)
+    p_value = special.gammaincc(freedom.astype(statistic.dtype) / 2, statistic / 2)
+    return LikelihoodRatio(
+        statistic=statistic,
+        degrees_of_freedom=freedom,
+        p_value=nan_unless(code == Status.SOLVED, p_value),
+        status=StatusArray(code),
+    )

@@ -1,0 +1,141 @@
+"""Regularisation paths: one fit for each penalty, each started from the one before."""
+
+import functools
+from typing import Any, NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxopt_models._arrays import as_array, as_count, as_scalar, cast
+from jaxopt_models._batching import varying_like
+from jaxopt_models._regression.columns import Columns
+from jaxopt_models._regression.families import PoissonIdentity, family_of
+from jaxopt_models._regression.fit import finish, lean_first
+from jaxopt_models._regression.penalty import NO_L1
+from jaxopt_models._regression.problem import standardize
+from jaxopt_models._regression.result import Fit
+from jaxopt_models._regression.scaling import Scaling
+from jaxopt_models._regression.task import Task, as_task, run
+from jaxopt_models._status import is_concrete
+
+
+@chex.dataclass(frozen=True, mappable_dataclass=False)
+class Path:
+    """The penalties, and a batch of fits with one member for each."""
+
+    l1: Array
+    l2: Array
+    fits: Fit
+
+
+class Grid(NamedTuple):
+    """Penalties, one a row. With `shares`, a NaN in l1 is that share of the least that empties the fit."""
+
+    l1: Any
+    l2: Any
+    shares: Any
+
+
+def _as_values(name: str, value: Any, columns: int) -> Any:
+    array = as_array(name, value)
+    if array.ndim > 2 or array.shape[1:] not in ((), (columns,)) or array.size == 0:
+        raise ValueError(
+            f"{name} must be a scalar, a list of values, or of shape (values, {columns}), not "
+            f"{array.shape}."
+        )
+    return array.reshape(1) if array.ndim == 0 else array
+
+
+def as_path(
+    link: str, X: Any, y: Any, l1: Any, l2: Any, length: int, smallest: Any, options: dict[str, Any]
+) -> tuple[Task, Grid, Columns]:
+    ridge_only = l1 is None and np.ndim(l2) > 0
+    task, names = as_task(family_of(link), X, y, l1=NO_L1 if ridge_only else 0.0, **options)
+    columns, shares = task.data.X.shape[1], None
+    if l1 is None and not ridge_only:
+        if isinstance(task.model.family, PoissonIdentity) and not task.model.intercept:
+            raise ValueError(
+                "l1 must be given: with no intercept, the identity link has no empty fit."
+            )
+        smallest = as_scalar("smallest", smallest)
+        if is_concrete(smallest) and not 0 < smallest <= 1:
+            raise ValueError(f"smallest must be a fraction in (0, 1], not {smallest}.")
+        shares = smallest ** np.linspace(0, 1, as_count("length", length))
+        l1 = np.full(len(shares), np.nan)
+    l1, l2 = _as_values("l1", 0.0 if l1 is None else l1, columns), _as_values("l2", l2, columns)
+    count = max(len(l1), len(l2))
+    if {len(l1), len(l2)} - {1, count}:
+        raise ValueError(f"l1 and l2 must have equally many values, not {len(l1)} and {len(l2)}.")
+    grid = Grid(l1.repeat(count // len(l1), 0), l2.repeat(count // len(l2), 0), shares)
+    return task, cast(grid, task.data.y.dtype), names
+
+
+def _largest_l1(task: Task, empty: Fit) -> Array:
+    """The steepest slope of the likelihood, in a direction that the bounds allow."""
+    data, penalty = task.data.as_proportions()[0], task.penalty
+    problem = standardize(data, penalty, Scaling.none(empty.coef))
+    eta = problem.predictor(empty.details.parameters)
+    slope = task.model.family.slope_and_curvature(eta, problem.y)[0]
+    gradient = problem.design.gradient(problem.weights * jnp.nan_to_num(slope))[1:]
+    allowed = jnp.where(gradient > 0, empty.coef > penalty.lower, empty.coef < penalty.upper)
+    # The margin keeps rounding from releasing a coefficient at the first value.
+    margin = 1 + float(jnp.finfo(eta.dtype).eps) ** 0.5
+    return margin * jnp.abs(gradient).max(where=allowed & jnp.isfinite(gradient), initial=0)
+
+
+@functools.partial(jax.jit, static_argnames="fall_back")
+def follow(task: Task, grid: Grid, fall_back: bool) -> Path:
+    shape, dtype = task.penalty.l2.shape, task.penalty.l2.dtype
+
+    def fit_next(carry: tuple[Any, Array], values: tuple[Array, Grid]) -> tuple[Any, Path]:
+        (start, top), (index, (l1, l2, share)) = carry, values
+        penalty = task.penalty._replace(l2=jnp.broadcast_to(l2, shape))
+        if share is not None:
+            # Any l1 this large gives the empty fit, which then shows the least that does.
+            l1 = jnp.where(
+                index == 0, jnp.finfo(dtype).max ** 0.5, jnp.where(jnp.isnan(l1), top * share, l1)
+            )
+        if not penalty.is_smooth:
+            penalty = penalty._replace(l1=jnp.broadcast_to(l1, shape))
+        fit = run(task._replace(penalty=penalty, start=start), fall_back)
+        if share is not None:
+            top = lax.cond(index == 0, _largest_l1, lambda *_: top, *lax.stop_gradient((task, fit)))
+            l1 = jnp.where(jnp.isnan(values[1].l1), top * share, values[1].l1)
+        return (lax.stop_gradient((fit.intercept, fit.coef)), top), Path(l1=l1, l2=l2, fits=fit)
+
+    cold = jnp.full((), jnp.nan, dtype), jnp.full(shape, jnp.nan, dtype)
+    start = varying_like((task.start or cold, jnp.zeros((), dtype)), task, grid)
+    return lax.scan(fit_next, start, (jnp.arange(len(grid.l1)), grid))[1]
+
+
+def fit_path(
+    X: Any,
+    y: Any,
+    *,
+    link: str,
+    l1: Any = None,
+    l2: Any = 0.0,
+    length: int = 100,
+    smallest: Any = 1e-3,
+    **options: Any,
+) -> Path:
+    """Fit at each of a sequence of penalties. All the fits share X.
+
+    Args:
+        link: "logit", or "identity" or "log" for Poisson counts.
+        l1, l2: each a scalar, a list of values, or an array with a row of per-column values for
+            each fit. Go from strong to weak. If neither is a list, l1 runs geometrically from the
+            least value that zeroes every coefficient.
+        length, smallest: how many values that default has, and its last as a share of its first.
+        options: any other options of `fit_logistic` or `fit_poisson`.
+
+    >>> path = fit_path([[0, 1], [1, 1], [2, 0], [3, 2]], [0, 2, 3, 9], link="log", length=4)
+    >>> (path.fits.coef != 0).sum(axis=1).tolist()
+    [0, 1, 2, 2]
+    """
+    task, grid, columns = as_path(link, X, y, l1, l2, length, smallest, options)
+    path = lean_first(follow, lambda path: path.fits.ok, task, grid)
+    return Path(l1=path.l1, l2=path.l2, fits=finish(path.fits, columns))

@@ -1,0 +1,206 @@
+"""The bootstrap and cross-validation. A resample is only a set of weights, so all fits share X."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxopt_models._arrays import as_count, as_key, differentiable_if, nan_unless
+from jaxopt_models._batching import map_in_pieces, select
+from jaxopt_models._regression.families import PoissonIdentity, family_of
+from jaxopt_models._regression.fit import finish, lean_first
+from jaxopt_models._regression.groups import as_groups, number_groups
+from jaxopt_models._regression.implicit import member_bytes
+from jaxopt_models._regression.path import Grid, Path, as_path, follow
+from jaxopt_models._regression.problem import standardize
+from jaxopt_models._regression.result import Fit
+from jaxopt_models._regression.scaling import Scaling
+from jaxopt_models._regression.task import Task, as_task, run
+from jaxopt_models._status import Result, Status, StatusArray, first_status, is_concrete
+
+
+def _units(task: Task, labels: Array | None) -> tuple[Array, Array]:
+    return number_groups(labels, task.data.as_proportions()[0].row_weights() > 0)
+
+
+def _with_weights(task: Task, weights: Array) -> Task:
+    return task._replace(data=task.data._replace(weights=weights))
+
+
+@functools.partial(jax.jit, static_argnames=("replicates", "fall_back"))
+def _bootstrap(
+    task: Task, clusters: Array | None, key: Array, replicates: int, fall_back: bool
+) -> Fit:
+    weights, rows = task.data.row_weights(), len(task.data.y)
+    unit, units = _units(task, clusters)
+    are_counts = (weights == jnp.round(weights)).all() & (weights > 1).any()
+
+    def replicate(key: Array) -> Fit:
+        picks = jax.random.randint(key, (rows,), 0, units, jnp.int32)
+        drawn = (jnp.arange(rows, dtype=jnp.int32) < units).astype(weights.dtype)
+        resampled = weights * jnp.zeros_like(weights).at[picks].add(drawn)[unit]
+        if clusters is None and task.data.weights is not None:
+            counts = jax.random.poisson(key, jnp.where(are_counts, weights, 0))
+            resampled = jnp.where(are_counts, counts.astype(weights.dtype), resampled)
+        # An invalid weight must not hide in a row that is left out.
+        return run(_with_weights(task, jnp.where(weights > 0, resampled, weights)), fall_back)
+
+    return map_in_pieces(replicate, jax.random.split(key, replicates), member_bytes(task.data))
+
+
+def bootstrap(
+    X: Any,
+    y: Any,
+    key: Any,
+    *,
+    link: str,
+    replicates: int = 1000,
+    clusters: Any = None,
+    **options: Any,
+) -> Fit:
+    """A batch of fits, each to the rows drawn again with replacement.
+
+    Whole-number weights count as repeated rows, and are drawn as Poisson counts. Any other
+    weights stay with their rows. A replicate can fail, for example by separation, so read `ok`.
+
+    Args:
+        key: a JAX random key.
+        link: "logit", or "identity" or "log" for Poisson counts.
+        clusters: (m,) labels. Whole clusters are then drawn, and weights stay with their rows.
+        options: any other options of `fit_logistic` or `fit_poisson`.
+
+    >>> fits = bootstrap(np.arange(40) % 2, np.arange(40) % 5, jax.random.key(0), link="log")
+    >>> print(fits.coef.shape, f"{fits.coef.std():.1f}")
+    (1000, 1) 0.2
+    """
+    task, columns = as_task(family_of(link), X, y, **options)
+    clusters = as_groups("clusters", clusters, len(task.data.y), y)
+    arguments = clusters, as_key(key), as_count("replicates", replicates)
+    fits = lean_first(_bootstrap, lambda fits: fits.ok, task, *arguments)
+    return finish(fits, columns)
+
+
+@chex.dataclass(frozen=True, mappable_dataclass=False)
+class CrossValidation(Result):
+    """Held-out scores along a path. A score is a log-likelihood for each unit of weight."""
+
+    path: Path  # on all the rows
+    fold_scores: Array  # (folds, values); NaN where a fold's fit failed
+    score: Array
+    standard_error: Array
+    best: Array  # the index of the best score, or −1 if no score is finite
+    fit: Fit  # on all the rows, at the best penalty
+    status: StatusArray  # of that fit
+
+
+def _held_out(task: Task, fits: Fit, weights: Array) -> Array:
+    """The log-likelihood of each fit along a path, on the rows with these weights."""
+    family = task.model.family
+    data, constant = task.data._replace(weights=weights).as_proportions()
+    problem = standardize(data, task.penalty, Scaling.none(task.penalty.l2))
+
+    def score(fit: Fit) -> Array:
+        eta = problem.predictor(differentiable_if(fit.ok, fit.details.parameters))
+        if isinstance(family, PoissonIdentity):
+            eta = jnp.maximum(eta, 0)  # nothing keeps a new row's mean from being negative
+        return nan_unless(
+            fit.ok, (problem.weights * family.log_density(eta, problem.y)).sum() + constant
+        )
+
+    return map_in_pieces(score, fits, 4 * weights.size * weights.dtype.itemsize)
+
+
+@functools.partial(jax.jit, static_argnames=("folds", "fall_back"))
+def _cross_validate(
+    task: Task, grid: Grid, groups: Array | None, key: Array, folds: int, fall_back: bool
+) -> CrossValidation:
+    weights, rows = task.data.row_weights(), len(task.data.y)
+    unit, units = _units(task, groups)
+    order = jnp.where(
+        jnp.arange(rows, dtype=jnp.int32) < units, jax.random.uniform(key, (rows,)), 2
+    )
+    fold = (jnp.argsort(jnp.argsort(order)) % folds)[unit]
+    total = weights.sum()
+
+    def fit_and_score(carry: Grid, number: Array) -> tuple[Grid, Any]:
+        """The first turn holds nothing out, and sets the penalties for the others."""
+        held = jnp.where(fold == number, weights, 0)
+        # The likelihood is a sum, so the same strength on fewer rows takes a smaller penalty.
+        share = 1 - held.sum() / total
+        l1, l2 = carry.l1 * share, carry.l2 * share
+        path = follow(_with_weights(task, weights - held), Grid(l1, l2, carry.shares), fall_back)
+        carry = select(number < 0, carry._replace(l1=path.l1), carry)
+        return carry, (path, _held_out(task, path.fits, held), held.sum())
+
+    paths, values, sizes = lax.scan(fit_and_score, grid, jnp.arange(-1, folds, dtype=fold.dtype))[1]
+    path, values, sizes = jax.tree.map(lambda a: a[0], paths), values[1:], sizes[1:, None]
+    fold_scores, score = values / sizes, values.sum(0) / total
+    variance = (sizes / total * (fold_scores - score[None]) ** 2).sum(0) / (folds - 1)
+    usable = jnp.isfinite(score) & path.fits.ok
+    best = jnp.where(usable.any(), jnp.argmax(jnp.where(usable, score, -jnp.inf)), -1)
+    fit = path.fits[best]
+    invalid = fit.status.code >= Status.INVALID_X
+    status = StatusArray(
+        first_status((~usable.any() & ~invalid, Status.NO_SCORE), default=fit.status.code)
+    )
+    coef, intercept, value = nan_unless(usable.any(), (fit.coef, fit.intercept, fit.log_likelihood))
+    return CrossValidation(
+        path=path,
+        fold_scores=fold_scores,
+        score=score,
+        standard_error=jnp.sqrt(variance),
+        best=best,
+        fit=dataclasses.replace(
+            fit, coef=coef, intercept=intercept, log_likelihood=value, status=status
+        ),
+        status=status,
+    )
+
+
+def cross_validate(
+    X: Any,
+    y: Any,
+    key: Any,
+    *,
+    link: str,
+    folds: int = 5,
+    groups: Any = None,
+    l1: Any = None,
+    l2: Any = 0.0,
+    length: int = 100,
+    smallest: Any = 1e-3,
+    **options: Any,
+) -> CrossValidation:
+    """Choose among the penalties of `fit_path` by their held-out log-likelihood.
+
+    Args:
+        key: a JAX random key, which deals the rows into folds.
+        groups: (m,) labels. Rows with the same label are held out together.
+
+    The other arguments are those of `fit_path`. With `l1=0` it scores the unpenalised model.
+
+    >>> X = np.random.default_rng(0).normal(size=(200, 4))
+    >>> y = np.random.default_rng(1).logistic(2 * X[:, 0]) > 0
+    >>> result = cross_validate(X, y, jax.random.key(0), link="logit", l1=[100, 8, 0])
+    >>> int(result.best), (result.fit.coef != 0).tolist()
+    (1, [True, False, False, False])
+    """
+    task, grid, columns = as_path(link, X, y, l1, l2, length, smallest, options)
+    rows = len(task.data.y)
+    groups = as_groups("groups", groups, rows, y)
+    units = len(np.unique(groups)) if is_concrete(groups) else rows
+    if not 2 <= as_count("folds", folds) <= units:
+        raise ValueError(
+            f"folds must be from 2 to {units}, the number of rows or groups, not {folds}."
+        )
+    arguments = grid, groups, as_key(key), int(folds)
+    result = lean_first(
+        _cross_validate, lambda r: ~np.isnan(r.score) & r.path.fits.ok, task, *arguments
+    )
+    path = dataclasses.replace(result.path, fits=finish(result.path.fits, columns))
+    return dataclasses.replace(result, path=path, fit=finish(result.fit, columns))

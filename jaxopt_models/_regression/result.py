@@ -1,0 +1,113 @@
+"""The result of a fit, and its predictions."""
+
+from typing import Any, NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxopt_models._arrays import as_rows, as_vector, cast, differentiable_if, nan_unless
+from jaxopt_models._regression.columns import Columns, read_columns
+from jaxopt_models._regression.data import as_data
+from jaxopt_models._regression.families import Family, Logistic, Model
+from jaxopt_models._regression.likelihood import linear_predictor
+from jaxopt_models._status import Result, StatusArray
+
+
+class Details(NamedTuple):
+    """What inference needs to know about a fit."""
+
+    parameters: Array  # the intercept, then the coefficients; finite under separation too
+    ridge: Array  # l2, or inf for a coefficient that is held at 0 or at a bound
+    caveat: Array  # PENALIZED, ON_BOUNDARY or SOLVED
+
+
+@chex.dataclass(frozen=True, mappable_dataclass=False, repr=False)
+class Fit(Result):
+    """A fitted model.
+
+    Under separation the values are limits, some of them not finite. After any other failure they
+    are all NaN.
+    """
+
+    coef: Array
+    intercept: Array
+    log_likelihood: Array  # without any penalty
+    status: StatusArray
+    steps: Array
+    model: Model
+    columns: Columns
+    details: Details
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The name of each coefficient: from the frame or formula, or else x0, x1, …"""
+        return self.columns.names or tuple(f"x{j}" for j in range(self.coef.shape[-1]))
+
+    def __getitem__(self, index: Any) -> "Fit":
+        """Members of a batch of fits."""
+        if self.intercept.ndim == 0:
+            raise TypeError("This is one fit, not a batch.")
+        return jax.tree.map(lambda a: a[index], self)
+
+    __iter__ = None
+
+    def predict(self, X: Any, *, offset: Any = 0.0) -> Array:
+        """The mean count, or P(y = 1), for each row of X; a batch of fits gives (..., rows)."""
+        family, rows = self.model.family, new_rows(self, X, offset)
+        return family.mean(_predictor(family, self.ok, self.coef, self.intercept, *rows))
+
+    def residuals(
+        self, X: Any, y: Any, *, kind: str = "deviance", offset: Any = None, trials: Any = None
+    ) -> Array:
+        """Each row's "deviance", "pearson" or "response" residual, without its weight."""
+        return means_and_residuals(self, X, y, kind, offset=offset, trials=trials)[1]
+
+    def __repr__(self) -> str:
+        fields = "coef", "intercept", "log_likelihood", "steps"
+        values = ", ".join(f"{name}={getattr(self, name)}" for name in fields)
+        return f"Fit({values})\n{self.status}"
+
+
+def new_rows(fit: Fit, X: Any, offset: Any) -> tuple[Array, Array]:
+    """X and the offset at which to predict, as arrays."""
+    if isinstance(offset, str):
+        offset = X[offset]  # a column of the frame
+    X = as_rows("X", fit.columns.select(X), fit.coef.shape[-1])
+    return cast((X, as_vector("offset", offset, len(X), broadcast=True)), fit.coef.dtype)
+
+
+def means_and_residuals(
+    fit: Fit, X: Any, y: Any, kind: str, offset: Any = None, trials: Any = None
+) -> tuple[Array, Array]:
+    if kind not in ("deviance", "pearson", "response"):
+        raise ValueError(f"kind must be 'deviance', 'pearson' or 'response', not {kind!r}.")
+    X = X if isinstance(X, str) else fit.columns.select(X)
+    X, y, vectors, *_ = read_columns(X, y, {"offset": offset, "trials": trials})
+    X, y, _, offset, trials = cast(as_data(X, y, **vectors), fit.coef.dtype)
+    family, rows = fit.model.family, new_rows(fit, X, 0.0 if offset is None else offset)
+    eta = _predictor(family, fit.ok, fit.coef, fit.intercept, *rows)
+    y, trials = (
+        jnp.broadcast_to(a, eta.shape) for a in (y, jnp.ones_like(y) if trials is None else trials)
+    )
+    mean, share = family.mean(eta), y / trials
+    if kind == "response":
+        return mean, y - trials * mean
+    if kind == "pearson":
+        variance = mean * family.mean(-eta) if isinstance(family, Logistic) else mean
+        squares = (share - mean) ** 2 / jnp.where(share == mean, 1, variance)
+    else:
+        squares = 2 * (family.saturated(share) - family.log_density(eta, share))
+    return mean, jnp.sign(share - mean) * jnp.sqrt(trials * jnp.maximum(squares, 0))
+
+
+@jax.jit
+def _predictor(
+    family: Family, ok: Array, coef: Array, intercept: Array, X: Array, offset: Array
+) -> Array:
+    def one(ok: Array, coef: Array, intercept: Array) -> Array:
+        inputs = differentiable_if(ok, (coef, intercept, X, offset))
+        return nan_unless(ok, linear_predictor(family, *inputs))
+
+    return jnp.vectorize(one, signature="(),(n),()->(m)")(ok, coef, intercept)

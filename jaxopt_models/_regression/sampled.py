@@ -1,0 +1,276 @@
+"""A fast first attempt for large data: exact gradients, with a Hessian from a sample of the rows.
+
+A gradient costs one pass over X, and a full Hessian as much as many. With s rows and n columns, a
+sampled Hessian cuts the error by about √(n / s) a step. If it does less, the sample grows. Data on
+which that fails too (separation, a boundary, near collinearity) are left to the Newton core.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxopt_models._arrays import matmul
+from jaxopt_models._batching import select, varying_like, when
+from jaxopt_models._regression.active_set import newton_move
+from jaxopt_models._regression.blocks import Block, block_size, fold_blocks, take_rows
+from jaxopt_models._regression.data import Data
+from jaxopt_models._regression.design import StandardBlock
+from jaxopt_models._regression.families import Family, Model, PoissonIdentity
+from jaxopt_models._regression.hessian import Factor, try_whitener
+from jaxopt_models._regression.likelihood import total_log_density
+from jaxopt_models._regression.line_search import null_level
+from jaxopt_models._regression.penalty import Penalty
+from jaxopt_models._regression.scaling import Scaling, block_ranges, column_ranges, find_scaling
+
+# Gradients come from an eighth of the sample, then from the sample, then from all the rows.
+_ROUGH, _SAMPLED, _EXACT = range(3)
+_MAX_TRIALS = 30
+_MAX_SETBACKS = 5  # steps on all the rows that fail, or that a full Hessian leaves slow
+
+
+class Attempt(NamedTuple):
+    beta: Array
+    scaling: Scaling
+    log_likelihood: Array
+    steps: Array
+    solved: Array
+
+
+class _Proposal(NamedTuple):
+    """A step from the last accepted point."""
+
+    beta: Array
+    gradient: Array
+    hessian: Array
+    step: Array
+    target: Array
+    size: Array  # its largest entry, relative to the mean count for the identity link
+
+
+class _State(NamedTuple):
+    proposal: _Proposal
+    length: Array  # how much of it to try
+    stage: Array
+    samples: Array  # how many a Hessian is to use
+    refresh: Array  # whether to form one
+    comparable: Array  # whether the next gradient is of the same function as the last
+    closing: Array  # whether the next step may be the last, so that the likelihood is needed
+    value: Array  # the log-likelihood at the target, if it was
+    setbacks: Array
+    trials: Array
+    solved: Array
+
+
+def _sample_count(data: Data) -> int:
+    return -(-len(data.y) // block_size(data.X, for_products=True))
+
+
+def _sample(data: Data, number: Array | int) -> Data:
+    """One row from each of many even strata. All the samples together hold every row once."""
+    rows, count = len(data.y), _sample_count(data)
+    stratum = jnp.arange(-(-rows // count), dtype=jnp.uint32)
+    # The jitter keeps periodic data from fooling it.
+    jitter = (stratum * np.uint32(2654435769) >> 8).astype(jnp.int32)
+    index = stratum.astype(jnp.int32) * count + (jitter + number) % count
+    inside, index = index < rows, jnp.minimum(index, rows - 1)
+    sample = jax.tree.map(lambda a: a[index], data._replace(X=None))
+    weights = jnp.where(inside, sample.row_weights(), 0)
+    return sample._replace(X=take_rows(data.X, index), weights=weights).weighted_rows()
+
+
+def _pulls(family: Family, eta: Array, rows: Data) -> tuple[Array, Array]:
+    """The rows' weighted slopes and curvatures."""
+    terms = family.slope_and_curvature(eta, rows.y)
+    return jax.tree.map(lambda a: jnp.where(rows.weights > 0, rows.weights * a, 0), terms)
+
+
+def _from_samples(
+    pulls: Callable[..., Any], data: Data, scaling: Scaling, beta: Array, samples: Array
+) -> tuple[Array, Array]:
+    """Estimates of the gradient and the Hessian."""
+    share = samples.astype(beta.dtype) / _sample_count(data) * scaling.mean_weight
+
+    def add(number: Array, total: tuple[Array, Array]) -> tuple[Array, Array]:
+        rows = _sample(data, number)
+        block = StandardBlock(rows.X, rows.weights > 0, scaling)
+        slope, curvature = pulls(block.predictor(beta) + rows.row_offsets(), rows)
+        # Rounding to float32 is far finer than the error of sampling.
+        return (
+            total[0] + block.join(block.sums(slope / share), scaling),
+            total[1] + block.gram(curvature / share, jnp.float32),
+        )
+
+    zeros = 0 * beta, jnp.zeros((len(beta), len(beta)), jnp.float32)
+    return lax.fori_loop(jnp.int32(0), samples, add, varying_like(zeros, data, beta))
+
+
+def _from_all_rows(
+    fn: Callable[..., Any], zeros: Any, data: Data, scaling: Scaling, beta: Array, skip: Array
+) -> Any:
+    """The sum of `fn(block, η, rows)` in one pass, which keeps nothing as long as y."""
+
+    def add(total: Any, _: Array, new: Array, X: Block, rows: Data) -> Any:
+        block = StandardBlock(X, None if rows.weights is None else rows.weights > 0, scaling)
+        rows = rows._replace(weights=jnp.where(new, rows.row_weights(), 0))
+        part = fn(block, block.predictor(beta) + rows.row_offsets(), rows)
+        return jax.tree.map(jnp.add, total, part)
+
+    size = block_size(data.X, for_products=False)
+    return fold_blocks(add, varying_like(zeros, beta), data.X, data._replace(X=None), size, skip)
+
+
+def _with_secant(hessian: Array, step: Array, change: Array) -> Array:
+    """The BFGS update, unless the gradient's change is too unlike the Hessian's to be believed."""
+    expected = matmul(hessian, step)
+    assumed, met = matmul(expected, step), matmul(change, step)
+    update = jnp.outer(change, change / met) - jnp.outer(expected, expected / assumed)
+    return jnp.where((met > assumed / 4) & (met < 4 * assumed), hessian + update, hessian)
+
+
+def _start(model: Model, head: Data, scaling: Scaling, penalty: Penalty, count: Array) -> Array:
+    beta = penalty.clip(jnp.zeros(scaling.size, count.dtype))
+    if not model.intercept:
+        return beta
+    eta = head.row_offsets() + StandardBlock(head.X, head.weights > 0, scaling).predictor(beta)
+    if isinstance(model.family, PoissonIdentity):
+        return beta.at[0].set(count - eta.min(where=head.weights > 0, initial=jnp.inf))
+    return beta.at[0].set(null_level(model.family, head.y, head.weights, eta))
+
+
+def minimize(
+    model: Model, data: Data, penalty: Penalty, guess: Array | None, wanted: Array
+) -> Attempt:
+    family, identity = model.family, isinstance(model.family, PoissonIdentity)
+    rows, dtype, head = len(data.y), data.y.dtype, _sample(data, 0)
+    eps, all_samples = float(jnp.finfo(dtype).eps), _sample_count(data)
+    tolerance = min(eps**0.5, 1e-5)
+    ranges = block_ranges(head.X, head.weights > 0)
+    unseen = (ranges.high <= ranges.low).any()  # a rare category has no scale in a sample
+    ranges = when(unseen, lambda _: column_ranges(data.X, data.row_weights()), ranges, data)
+    scaling = find_scaling(ranges, data.row_weights(), penalty.l2, model.intercept)
+    penalty, count = scaling.penalty(penalty), matmul(head.weights, head.y) / head.weights.sum()
+
+    def evaluate(state: _State, beta: Array) -> tuple[Array, Array, Array]:
+        """The gradient, the log-likelihood and the Hessian."""
+
+        def pulls(eta: Array, rows: Data) -> tuple[Array, Array]:
+            usual = _pulls(family, eta, rows)
+            if not identity:
+                return usual
+            # A first step of least squares needs no feasible start.
+            squares = rows.weights * (eta - rows.y) / count, rows.weights / count
+            return select((state.trials == 0) & (state.stage == _ROUGH), squares, usual)
+
+        def refresh(_: Any) -> tuple[Array, Array]:
+            samples = jnp.where(state.stage == _ROUGH, -(-state.samples // 8), state.samples)
+            gradient, hessian = _from_samples(pulls, data, scaling, beta, samples)
+            return gradient, hessian.astype(dtype) + jnp.diag(penalty.l2)
+
+        def row_sums(block: StandardBlock, eta: Array, rows: Data) -> tuple[Any, Array]:
+            def value() -> Array:
+                # The last step is not evaluated, so it must have no boundary within reach.
+                margin = state.proposal.size * count * len(beta)
+                return total_log_density(
+                    family, jnp.where(identity & (eta < margin), jnp.nan, eta), rows
+                )
+
+            sums = block.sums(_pulls(family, eta, rows)[0])
+            return sums, lax.cond(state.closing, value, lambda: 0 * sums[0])
+
+        estimate, hessian = when(state.refresh, refresh, (beta, state.proposal.hessian), data)
+        zero, exact = jnp.zeros((), dtype), state.stage == _EXACT
+        zeros = (zero, jnp.zeros_like(scaling.scale)), zero
+        sums, value = _from_all_rows(row_sums, zeros, data, scaling, beta, ~exact)
+        gradient = StandardBlock.join(sums, scaling) / scaling.mean_weight
+        return jnp.where(exact, gradient, estimate) + penalty.l2 * beta, value, hessian
+
+    def try_step(state: _State) -> _State:
+        last, exact = state.proposal, state.stage == _EXACT
+        beta = jnp.where(state.length == 1, last.target, last.beta + state.length * last.step)
+        gradient, value, hessian = evaluate(state, beta)
+        secant = _with_secant(hessian, state.length * last.step, gradient - last.gradient)
+        hessian = jnp.where(state.comparable & ~state.refresh, secant, hessian)
+        whiten, trusted = try_whitener(hessian.astype(jnp.float32))
+        state = state._replace(trials=state.trials + 1)
+        complete = exact & state.refresh & (state.samples == all_samples)
+        more = jnp.minimum(4 * state.samples, all_samples)
+
+        # A step descends if the curvature along it is under twice what its length assumed.
+        assumed = matmul(matmul(last.hessian, last.step), last.step)
+        met = matmul(gradient - last.gradient, last.step)
+        descended = jnp.isfinite(gradient).all() & (~state.comparable | (met <= 1.8 * assumed))
+        retreated = state._replace(
+            length=state.length / 3,
+            samples=jnp.where(exact, more, state.samples),
+            refresh=jnp.array(True),
+            setbacks=jnp.where(exact, state.setbacks + 1, state.setbacks),
+        )
+        # A singular Hessian can mean only that the sample missed a rare category.
+        widened = state._replace(
+            stage=jnp.where(
+                state.samples == all_samples, _EXACT, jnp.maximum(state.stage, _SAMPLED)
+            ),
+            samples=jnp.where(state.stage == _ROUGH, state.samples, more),
+            refresh=jnp.array(True),
+            comparable=state.comparable & exact,
+            setbacks=jnp.where(complete, _MAX_SETBACKS, state.setbacks),
+        )
+
+        factor = Factor(jnp.where(trusted, whiten.astype(dtype), jnp.nan))
+        step, target, found = newton_move(factor, gradient, beta, penalty, eps * rows**0.5)
+        size = jnp.abs(step).max() / (count if identity else 1)
+        # The error left is about the step times the rate, which the last two steps show.
+        rated = state.comparable & (state.length == 1)
+        rate = jnp.where(rated, jnp.clip(size / last.size, 0.01, 0.9), 0.5)
+        error = size * rate / (1 - rate)
+        slow = exact & rated & (rate > 0.25) & (size > 300 * tolerance)
+        promoted = ~exact & (size < 0.5)  # this sample has little more to tell
+        stage = jnp.where(promoted, state.stage + 1, state.stage)
+        loss_change = matmul(
+            gradient - penalty.l2 * (beta + step / 2) + matmul(hessian, step) / 2, step
+        )
+        advanced = _State(
+            proposal=_Proposal(beta, gradient, hessian, step, target, size),
+            length=jnp.ones_like(size),
+            stage=stage,
+            samples=jnp.where(slow & (state.refresh | (size < 0.01)), more, state.samples),
+            refresh=(stage != _EXACT) | slow | (size > 1),
+            comparable=~promoted & ~(identity & ~exact & (state.trials == 1)),
+            closing=exact & (error * jnp.where(rated, rate, 0.01) <= 4 * tolerance),
+            value=value - loss_change * scaling.mean_weight,
+            setbacks=jnp.where(slow & complete, state.setbacks + 1, state.setbacks),
+            trials=state.trials,
+            solved=state.closing & found & ((error <= tolerance) | (size <= 500 * eps)),
+        )
+        return select(descended, select(trusted, advanced, widened), retreated)
+
+    beta = _start(model, head, scaling, penalty, count)
+    warm = jnp.array(False) if guess is None else jnp.isfinite(guess).all()
+    target = beta if guess is None else jnp.where(warm, penalty.clip(scaling.standard(guess)), beta)
+    one, enough = jnp.ones((), dtype), max(rows // 8, 200 * scaling.size)
+    start = _State(
+        proposal=_Proposal(
+            beta, 0 * beta, jnp.eye(len(beta), dtype=dtype), target - beta, target, one
+        ),
+        length=one,
+        samples=jnp.int32(min(-(-enough // len(head.y)), all_samples)),
+        refresh=jnp.array(True),
+        stage=jnp.where(warm, _EXACT, jnp.int32(_ROUGH)),
+        closing=jnp.array(False),
+        value=one,
+        comparable=jnp.array(False),
+        setbacks=jnp.int32(0),
+        trials=jnp.int32(0),
+        solved=jnp.array(False),
+    )
+    last = lax.while_loop(
+        lambda s: wanted & ~s.solved & (s.trials < _MAX_TRIALS) & (s.setbacks < _MAX_SETBACKS),
+        try_step,
+        varying_like(start, data, penalty),
+    )
+    beta = jnp.where(last.solved, last.proposal.target, last.proposal.beta)
+    return Attempt(beta, scaling, last.value, last.trials, last.solved & jnp.isfinite(last.value))

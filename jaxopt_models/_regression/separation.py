@@ -1,0 +1,122 @@
+"""Finding the coefficients that the data leave open, through collinearity or separation.
+
+Under separation, Newton's steps settle on a direction along which no row loses, and the rows that
+gain fade from the likelihood. Once they have faded to rounding error, the coefficients that the
+other rows determine are at their limits. A test of the rank of those rows finds the rest.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxopt_models._regression.families import CanonicalFamily
+from jaxopt_models._regression.hessian import is_redundant
+from jaxopt_models._regression.line_search import Rows
+from jaxopt_models._regression.problem import Problem
+from jaxopt_models._regression.scaling import Scaling
+
+
+class RankTest(NamedTuple):
+    """Is Z diag(rows) Zᵀ + diag(ridge) singular?"""
+
+    active: Array
+    done: Array  # whether the test of all the rows has been passed
+    rows: Array
+    ridge: Array
+    signs: Array  # of the direction in which the user's parameters would diverge
+
+
+def _stiff(problem: Problem) -> float:
+    """A ridge that takes a coefficient out of a test."""
+    return float(len(problem.y))
+
+
+def first_test(problem: Problem, firth: bool) -> RankTest:
+    """The test of all the rows. Unless it is active, it waits for an ill-conditioned Hessian."""
+    penalty, scaling = problem.penalty, problem.design.scaling
+    ridge = penalty.l2
+    if not penalty.is_smooth:
+        ridge = jnp.where(
+            (penalty.l1 > 0) | (penalty.lower == penalty.upper), _stiff(problem), ridge
+        )
+    if firth:
+        ridge = jnp.zeros_like(ridge)  # the information itself must be definite
+    # A column that differs from a constant by a few roundings looks healthy once it is shifted.
+    coarse = (scaling.displacement() * jnp.finfo(ridge.dtype).eps > 0.01).any()
+    return RankTest(
+        active=coarse | firth,
+        done=jnp.array(False),
+        rows=problem.design.live,
+        ridge=ridge,
+        signs=jnp.zeros(len(scaling.scale) + 1, ridge.dtype),
+    )
+
+
+def _significant(scaling: Scaling, beta: Array, units: Array | float, threshold: float) -> Array:
+    """β in the user's units, with 0 for the parameters that are below a share of the whole."""
+    size = jnp.abs(beta) * units
+    parameters = scaling.restore(jnp.where(size > threshold * size.max(), beta, 0))
+    cancelled = jnp.abs(parameters[0]) <= threshold * jnp.abs(scaling.center * parameters[1:]).sum()
+    return jnp.where(cancelled & (jnp.arange(len(parameters)) == 0), 0, parameters)
+
+
+def undetermined(scaling: Scaling, inverse_root: Array, rounding: Array) -> Array:
+    """The user's parameters that have a part in the null space that a test found."""
+    threshold = float(jnp.finfo(rounding.dtype).eps) ** 0.5
+    null = jax.vmap(lambda row: _significant(scaling, row, rounding, threshold))(inverse_root)
+    return jnp.any(null != 0, 0, where=is_redundant(inverse_root, rounding)[:, None])
+
+
+def examine(
+    family: CanonicalFamily, problem: Problem, beta: Array, rows: Rows
+) -> tuple[Array, Rows, RankTest]:
+    """The iterate to go on from, and a test that is active if the data look separated."""
+    penalty, live, escape = problem.penalty, problem.design.live, family.escape(problem.y)
+    penalized = penalty.is_penalized()
+
+    def wall(direction: Array) -> Array:
+        if penalty.is_smooth:
+            return jnp.full_like(beta, jnp.inf)
+        return jnp.where(direction > 0, penalty.upper, penalty.lower)
+
+    complete = jnp.all(escape * (rows.eta - problem.offset) > 0, where=live)
+    complete &= ((beta == 0) | (jnp.isinf(wall(beta)) & ~penalized)).all()
+
+    direction = rows.direction
+    d_eta = problem.design.predictor(direction)
+    reach = jnp.abs(d_eta).max()
+    loss = jnp.where(escape == 0, jnp.abs(d_eta), -escape * d_eta).max()
+    moves, gaining = jnp.abs(direction) > 0.01 * reach, escape * d_eta > 0.25
+    slope, curvature = family.slope_and_curvature(rows.eta, problem.y)
+    pull = jnp.abs(slope) * problem.weights
+    noise = jnp.sqrt((pull**2 + (problem.weights * curvature) ** 2).sum())
+    # An outlier shrinks the rest of its column, and with it the rounding error of the gradient.
+    leverage = jnp.clip(jnp.abs(direction).sum(), 1, 1000)
+    level = float(jnp.finfo(beta.dtype).eps) ** 0.85 * leverage
+    level *= jnp.maximum(noise, jnp.minimum(problem.mean_count(), 1))
+    flat = pull.sum(where=gaining) <= level
+    receding = (reach >= 0.5) & (loss <= 0.01 * reach) & ~(moves & penalized).any()
+    room = jnp.where(moves, jnp.abs((wall(direction) - beta) / direction), jnp.inf)
+
+    # Rows that are further gone than those on the move need not move themselves.
+    faded = (escape != 0) & (jnp.maximum(pull, jnp.abs(slope)) <= 2 * level)
+    boxed = jnp.isfinite(wall(beta)) & jnp.isfinite(wall(-beta)) & (beta != 0)
+    test = RankTest(
+        active=complete | (receding & flat & jnp.isinf(room.min())),
+        done=jnp.array(True),
+        rows=live & ~(complete | gaining | faded),
+        ridge=jnp.where(penalized | penalty.at_bound(beta) | boxed, _stiff(problem), 0 * beta),
+        signs=_significant(problem.design.scaling, jnp.where(complete, beta, direction), 1, 1e-3),
+    )
+
+    # Newton only creeps along such a direction. Go most of the way, or to a bound that is in it.
+    jump = jnp.minimum(jnp.log(pull.sum(where=gaining) / level) - 3, 0.05 / jnp.maximum(loss, 0))
+    jump = jnp.where(receding & flat, room.min(), jnp.minimum(jump, room.min()))
+    jump = jnp.where(receding & ~test.active & (jump > 0) & (jump < jnp.inf), jump, 0)
+    if penalty.is_smooth:
+        return beta + jump * direction, rows._replace(eta=rows.eta + jump * d_eta), test
+    far = jnp.where(room <= jump, wall(direction), beta + jump * jnp.where(moves, direction, 0))
+    far = penalty.clip(far)
+    return far, rows._replace(eta=rows.eta + problem.design.predictor(far - beta)), test

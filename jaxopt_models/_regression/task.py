@@ -1,0 +1,124 @@
+"""From a user's arguments to a `Fit`."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxopt_models._arrays import (
+    as_scalar,
+    as_vector,
+    cast,
+    differentiable_if,
+    float_dtype,
+    nan_unless,
+)
+from jaxopt_models._regression.blocks import borrow, is_large
+from jaxopt_models._regression.columns import Columns, read_columns
+from jaxopt_models._regression.data import Data, as_data, vectors_status
+from jaxopt_models._regression.families import Family, Logistic, Model
+from jaxopt_models._regression.implicit import differentiable_solve
+from jaxopt_models._regression.penalty import NO_L1, Penalty, as_penalty
+from jaxopt_models._regression.result import Details, Fit
+from jaxopt_models._status import Status, StatusArray, first_failure, first_status, is_traced
+
+MAX_COLUMNS = 10_000
+
+
+class Task(NamedTuple):
+    """A fit that is ready to run."""
+
+    model: Model
+    data: Data
+    penalty: Penalty
+    start: Any  # the intercept, then the coefficients; or None
+
+
+def _as_start(start: Any, columns: int) -> Any:
+    if start is None:
+        return None
+    if isinstance(start, Fit):
+        start = start.coef, start.intercept
+    if not (isinstance(start, tuple) and len(start) == 2):
+        raise ValueError("start must be a Fit or a tuple (coef, intercept).")
+    return as_scalar("start's intercept", start[1]), as_vector("start's coef", start[0], columns)
+
+
+def as_task(
+    family: Family,
+    X: Any,
+    y: Any,
+    *,
+    fit_intercept: bool = True,
+    weights: Any = None,
+    offset: Any = None,
+    trials: Any = None,
+    l1: Any = NO_L1,
+    l2: Any = 0.0,
+    lower: Any = None,
+    upper: Any = None,
+    firth: bool = False,
+    start: Any = None,
+) -> tuple[Task, Columns]:
+    if (firth or trials is not None) and not isinstance(family, Logistic):
+        raise ValueError("firth and trials are for logistic fits only.")
+    vectors = {"weights": weights, "offset": offset, "trials": trials}
+    X, y, vectors, names, has_intercept = read_columns(X, y, vectors)
+    data = as_data(X, y, **vectors)
+    model = Model(family, bool(fit_intercept) and has_intercept, bool(firth))
+    columns = data.X.shape[1]
+    if columns == 0 and not model.intercept:
+        raise ValueError("X has no columns and fit_intercept is False: there is nothing to fit.")
+    if columns > MAX_COLUMNS:
+        raise ValueError(
+            f"X has {columns:,} columns, and the limit is {MAX_COLUMNS:,}, because the Hessian is "
+            "dense. X needs one row for each observation: transpose it, or select columns first."
+        )
+    task = Task(model, data, as_penalty(columns, l1, l2, lower, upper), _as_start(start, columns))
+    with np.errstate(over="ignore"):  # a bound beyond float32 is no bound
+        task = cast(task, float_dtype(*data))
+    if is_large(task.data.X) and not is_traced(task):
+        task = task._replace(data=task.data._replace(X=borrow(task.data.X)))
+    return task, names
+
+
+@functools.partial(jax.jit, static_argnames="fall_back")
+def run(task: Task, fall_back: bool) -> Fit:
+    model, data, penalty, start = task
+    code = vectors_status(model.family, data)
+    data, constant = data.as_proportions()
+    code = first_failure(
+        code,
+        first_status(((data.row_weights() == 0).all(), Status.INVALID_WEIGHTS)),
+        penalty.status(),
+    )
+    start = None if start is None else jnp.append(*start)
+    solution = differentiable_solve(model, fall_back, (data, penalty), start, code)
+    solved = solution.code == Status.SOLVED
+    has_limit = solved | (solution.code == Status.SEPARATED)
+    constant = differentiable_if(solved, constant)
+    parameters, value = nan_unless(
+        has_limit, (solution.parameters, solution.log_likelihood + constant)
+    )
+    limits = jnp.where(solution.divergence == 0, parameters, solution.divergence)
+
+    coef = parameters[1:]
+    bounded = penalty.at_bound(coef)
+    if not penalty.is_smooth:
+        bounded &= penalty.lower < penalty.upper  # equal bounds are part of the model
+    caveat = first_status(
+        (penalty.is_penalized().any(), Status.PENALIZED),
+        (bounded.any() | solution.has_zero_mean, Status.ON_BOUNDARY),
+    )
+    return Fit(
+        coef=limits[1:],
+        intercept=limits[0],
+        log_likelihood=value,
+        status=StatusArray(solution.code),
+        steps=solution.steps,
+        model=model,
+        columns=Columns(),
+        details=Details(parameters, jnp.where(penalty.is_free(coef), penalty.l2, jnp.inf), caveat),
+    )

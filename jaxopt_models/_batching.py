@@ -34,16 +34,28 @@ def select(condition: jax.Array, chosen: Any, other: Any) -> Any:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, other)
 
 
+@jax.custom_batching.custom_vmap
+def any_member(flag: jax.Array) -> jax.Array:
+    """`flag`; under `vmap`, whether any member's is set. Loops and branches on it stay real."""
+    return flag
+
+
+@any_member.def_vmap
+def _(_size: int, _batched: Any, flags: jax.Array) -> tuple[jax.Array, bool]:
+    return any_member(flags.any()), False
+
+
 def when(needed: jax.Array, update: Callable[[Any], Any], value: Any, *inputs: Any) -> Any:
     """`update(value)` if needed. Unlike `lax.cond`, it is skipped unless a batch member needs it.
 
     `inputs` are the arrays that `update` closes over.
     """
-    return lax.while_loop(
-        lambda carry: carry[0],
-        lambda carry: (jnp.zeros_like(carry[0]), update(carry[1])),
-        varying_like((needed, value), inputs),
-    )[1]
+    return lax.cond(
+        any_member(needed),
+        lambda value: select(needed, update(value), value),
+        lambda value: value,
+        varying_like(value, needed, inputs),
+    )
 
 
 def piece_size(member_bytes: int) -> int:
@@ -82,6 +94,7 @@ def vmaps_in_pieces(fn: Callable[..., Any], member_bytes: int) -> Callable[..., 
 
     The result has no derivative; stop the gradient of its arguments.
     """
+    fn = jax.jit(fn, inline=True)  # so that it is traced only once
     wrapped = jax.custom_batching.custom_vmap(fn)
 
     @wrapped.def_vmap

@@ -81,7 +81,7 @@ def plot_path(path: Path, *, ax: Axes | None = None) -> Axes:
         ax.plot(getattr(path, name), coef, label=label.replace("$", r"\$"))
     ax.set(xlabel=name, ylabel="coefficient", xscale="log")
     if len(path.fits.names) <= 10:
-        ax.legend(ax.lines, [line.get_label() for line in ax.lines])
+        ax.legend(ax.lines, [str(line.get_label()) for line in ax.lines])
     return ax
 
 

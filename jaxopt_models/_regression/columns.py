@@ -22,13 +22,15 @@ def _evaluate(spec: Any, frame: Any) -> Any:
         raise ImportError("Formulas need formulaic: install jaxopt-models[formula].") from error
     if not hasattr(frame, "columns"):
         raise ValueError(f"A formula needs a data frame, not {type(frame).__name__}.")
+    if hasattr(frame, "reset_index"):
+        frame = frame.reset_index(drop=True)  # formulaic drops rows by label, and labels can repeat
     dropped: set[int] = set()
     try:
         # A category that the fit never saw would silently count as the reference category.
         with warnings.catch_warnings(action="error", category=formulaic.errors.DataMismatchWarning):
-            matrices = formulaic.model_matrix(
-                spec, frame, context={}, drop_rows=dropped, output="numpy"
-            )
+            # Unlike `model_matrix`, this reports the rows that a two-sided formula drops.
+            materializer = formulaic.materializers.FormulaMaterializer.for_data(frame)(frame)
+            matrices = materializer.get_model_matrix(spec, drop_rows=dropped, output="numpy")
     except (formulaic.errors.FormulaicError, formulaic.errors.DataMismatchWarning) as error:
         raise ValueError(f"The formula does not suit this frame: {error}") from None
 

@@ -18,7 +18,7 @@ from jaxopt_models._status import is_traced, raise_if_invalid
 def lean_first(
     program: Callable[..., Any], succeeded: Callable[[Any], Any], task: Task, *others: Any
 ) -> Any:
-    """`program(task, *others)`. On large concrete data, compile for hard cases only if one occurs."""
+    """`program(task, *others)`. On large concrete data, hard cases compile only if they occur."""
     if suits_sampling(task.model, task.data) and not is_traced((task, others)):
         result = program(task, *others, fall_back=False)
         if not is_traced(result) and np.all(succeeded(result)):

@@ -46,7 +46,7 @@ def _jvp(fn: Callable[[Any], Any], primals: Any, tangents: Any) -> tuple[Any, An
     moved = {i: t for i, t in enumerate(jax.tree.leaves(tangents)) if type(t) is not SymbolicZero}
 
     def of_moved(values: dict[int, Array]) -> Any:
-        return fn(structure.unflatten((dict(enumerate(leaves)) | values).values()))
+        return fn(jax.tree.unflatten(structure, (dict(enumerate(leaves)) | values).values()))
 
     return jax.jvp(of_moved, ({i: leaves[i] for i in moved},), (moved,))
 
@@ -61,7 +61,9 @@ def _linear_solve(
     def flattened(fn: Callable[[Any], Any]) -> Callable[[Array], Array]:
         return lambda vector: ravel_pytree(fn(unravel(vector)))[0]
 
-    def refine(inverse: Callable[[Array], Array], matvec: Callable[[Array], Array], rhs: Array) -> Array:
+    def refine(
+        inverse: Callable[[Array], Array], matvec: Callable[[Array], Array], rhs: Array
+    ) -> Array:
         answer = inverse(rhs)
         for _ in range(rounds):
             answer += inverse(rhs - matvec(answer))
@@ -131,7 +133,7 @@ def _tangent(
 
     def approximate_inverse(rhs: Unknowns) -> Unknowns:
         force, rows = rhs
-        if rows is not None:
+        if rows is not None and unknowns[1] is not None:
             ratio, mean = lax.stop_gradient(unknowns[1])
             data, predictor = masked(lax.stop_gradient(inputs[0]))
             pulls = data.row_weights() * (rows[0] - ratio * rows[1]) / mean
@@ -179,7 +181,7 @@ def _centered_root(model: Model, solution: Solution, rows: Any, inputs: Inputs) 
 
 @jax.custom_jvp
 def _gate(ok: Array, value: Array) -> Array:
-    """`value`; where `ok` is false no derivative passes. A value that a batch shares stays shared."""
+    """Like `differentiable_if`, but a value that a batch shares stays shared."""
     return value
 
 

@@ -209,7 +209,7 @@ def likelihood_ratio_test(full: Fit, reduced: Fit) -> LikelihoodRatio:
     if full.model.family != reduced.model.family:
         raise ValueError("full and reduced must have the same link.")
     statistic = 2 * (full.log_likelihood - reduced.log_likelihood)
-    sizes = [(f.details.ridge < jnp.inf).sum(-1) + f.model.intercept for f in (full, reduced)]
+    sizes = [(f.details.ridge < jnp.inf).sum(-1) + int(f.model.intercept) for f in (full, reduced)]
     freedom = sizes[0] - sizes[1]
     rounding = float(jnp.finfo(statistic.dtype).eps) ** 0.5 * (1 + jnp.abs(full.log_likelihood))
     code = first_status(

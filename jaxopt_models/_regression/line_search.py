@@ -102,9 +102,10 @@ class LineSearch:
         start = varying_like((jnp.ones_like(reach), derivative(1.0)))
         length, rise = lax.while_loop(overshoots, shorten, start)
         if penalty.is_smooth:
-            # A secant correction of the length saves about one step in five.
+            # A secant correction of the length saves about one step in five. Under separation it
+            # would keep the finite coefficients from settling, so it is for the first steps only.
             extra = -rise / (decrement + rise)
-            small = (length == 1) & (jnp.abs(rise) < decrement / 3) & (reach > 1e-2)
+            small = (length == 1) & (jnp.abs(rise) < decrement / 3) & (reach > 1e-2) & (steps < 3)
             length = jnp.where(small, 1 + jnp.clip(extra, -1 / reach, 1 / reach), length)
 
         # Separation is best seen just before its gain drowns in the gradient's rounding error.

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxopt_models._arrays import vecmat
-from jaxopt_models._batching import select, varying_like, when
+from jaxopt_models._batching import any_member, select, varying_like, when
 from jaxopt_models._regression import hessian, separation
 from jaxopt_models._regression.families import Model, PoissonIdentity
 from jaxopt_models._regression.firth import Firth
@@ -61,6 +61,10 @@ def _running(state: Iterate) -> Array:
     return (state.code == Status.NOT_CONVERGED) & (state.steps < MAX_STEPS)
 
 
+def _going(run: Run) -> Array:
+    return _running(run.last) & (run.pauses < _MAX_PAUSES)
+
+
 def _curvature(rule: Any, problem: Problem, state: Iterate, test: RankTest) -> Array:
     return jnp.where(
         test.active, test.rows.astype(problem.y.dtype), rule.curvature(problem, state.rows)
@@ -71,16 +75,18 @@ def _take_steps(rule: Any, problem: Problem, run: Run) -> Iterate:
     whitened, pause = problem.design.in_basis(run.basis), run.last.steps + _STEPS_BETWEEN_PAUSES
 
     def step(carry: tuple[Iterate, Array]) -> tuple[Iterate, Array]:
-        state, _ = carry
+        state, going = carry
         gram = whitened.gram(_curvature(rule, problem, state, run.test), state.gram.dtype)
         whiten, trusted = hessian.try_whitener(gram + run.ridge.astype(gram.dtype))
         factor = hessian.Factor(whiten.astype(run.basis.dtype), run.basis)
         *new, stalled = rule.step(problem, state.beta, state.rows, factor, state.steps)
-        taken = trusted & ~run.test.active
-        state = Iterate(*select(taken, (*new, state.steps + 1), state[:4]), gram, trusted)
+        taken = going & trusted & ~run.test.active
+        gram, trusted = select(going, (gram, trusted), state[4:])
+        beta, rows, code, steps = select(taken, (*new, state.steps + 1), state[:4])
+        state = Iterate(beta, rows, code, steps, gram, trusted)
         return state, taken & _running(state) & ~stalled & (state.steps < pause)
 
-    return lax.while_loop(lambda carry: carry[1], step, (run.last, _running(run.last)))[0]
+    return lax.while_loop(lambda carry: any_member(carry[1]), step, (run.last, _going(run)))[0]
 
 
 def _pause(rule: Any, problem: Problem, run: Run) -> Run:
@@ -128,17 +134,21 @@ def minimize(model: Model, problem: Problem, guess: Array | None, code: Array) -
     identity = jnp.eye(problem.design.scaling.size, dtype=dtype)
     code = first_failure(code, jnp.int32(Status.NOT_CONVERGED))
     gram = identity.astype(rule.hessian_dtype or dtype)
-    state = Iterate(*rule.start(problem, guess), code, jnp.int32(0), gram, jnp.array(True))
+    beta, rows = rule.start(problem, guess)
+    state = Iterate(beta, rows, code, jnp.int32(0), gram, jnp.array(True))
     test = separation.first_test(problem, model.firth)
     ridge = identity * jnp.where(test.active, test.ridge, problem.penalty.l2)[None]
     run = Run(state, identity, ridge, test, jnp.zeros_like(test.signs), jnp.int32(0))
 
+    # This marks it all as a batch member's own, which spares `vmap` finding that out by retracing.
+    run = select(_going(run), run, run)
+
     def step_then_pause(run: Run) -> Run:
         run = run._replace(last=_take_steps(rule, problem, run))
-        return when(_running(run.last), lambda run: _pause(rule, problem, run), run)
+        return when(_going(run), lambda run: _pause(rule, problem, run), run)
 
     run = lax.while_loop(
-        lambda run: _running(run.last) & (run.pauses < _MAX_PAUSES),
+        lambda run: any_member(_going(run)),
         step_then_pause,
         varying_like(run, problem),
     )

@@ -32,7 +32,7 @@ class Path:
 
 
 class Grid(NamedTuple):
-    """Penalties, one a row. With `shares`, a NaN in l1 is that share of the least that empties the fit."""
+    """The penalties of each fit. With `shares`, a NaN is that share of the largest useful l1."""
 
     l1: Any
     l2: Any
@@ -95,9 +95,8 @@ def follow(task: Task, grid: Grid, fall_back: bool) -> Path:
         penalty = task.penalty._replace(l2=jnp.broadcast_to(l2, shape))
         if share is not None:
             # Any l1 this large gives the empty fit, which then shows the least that does.
-            l1 = jnp.where(
-                index == 0, jnp.finfo(dtype).max ** 0.5, jnp.where(jnp.isnan(l1), top * share, l1)
-            )
+            chosen = jnp.where(index == 0, jnp.finfo(dtype).max ** 0.5, top * share)
+            l1 = jnp.where(jnp.isnan(l1), chosen, l1)
         if not penalty.is_smooth:
             penalty = penalty._replace(l1=jnp.broadcast_to(l1, shape))
         fit = run(task._replace(penalty=penalty, start=start), fall_back)

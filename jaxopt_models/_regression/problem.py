@@ -55,7 +55,7 @@ class Problem(NamedTuple):
     def free_root(
         self, curvature: Array, free: Array, basis: Array | None = None
     ) -> tuple[Array, Array]:
-        """R of the Hessian in the free coefficients, 0 in the others; and whether it is singular."""
+        """R of the Hessian in the free coefficients alone, and whether that is singular."""
         stiff = (curvature.sum() + 1) / float(jnp.finfo(curvature.dtype).eps) ** 2
         ridge = jnp.where(free, self.penalty.l2, stiff)
         root, redundant = factorize(self.design, curvature, ridge, basis)

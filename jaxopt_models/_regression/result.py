@@ -70,7 +70,7 @@ class Fit(Result):
         return f"Fit({values})\n{self.status}"
 
 
-def new_rows(fit: Fit, X: Any, offset: Any) -> tuple[Array, Array]:
+def new_rows(fit: Fit, X: Any, offset: Any) -> tuple[Any, Any]:
     """X and the offset at which to predict, as arrays."""
     if isinstance(offset, str):
         offset = X[offset]  # a column of the frame

@@ -18,7 +18,7 @@ _LARGE_MEAN = 1e4
 def _means(family: Family, coef: Any, intercept: Any, X: Any, offset: Any) -> Array:
     X = as_rows("X", X)
     coef, intercept = as_vector("coef", coef, X.shape[1]), as_scalar("intercept", intercept)
-    arguments = coef, intercept, X, as_vector("offset", offset, len(X), broadcast=True)
+    arguments: Any = coef, intercept, X, as_vector("offset", offset, len(X), broadcast=True)
     return family.mean(linear_predictor(family, *cast(arguments, float_dtype(X, coef))))
 
 

@@ -53,7 +53,7 @@ def summarize(inference: "Inference", level: float) -> Table:
         "",
         *map("  ".join, zip(*columns, strict=True)),
         "",
-        f"log-likelihood {float(fit.log_likelihood):.2f}, deviance {float(inference.deviance):.2f}, "
-        f"AIC {float(inference.aic):.2f}, BIC {float(inference.bic):.2f}",
+        f"log-likelihood {fit.log_likelihood:.2f}, deviance {inference.deviance:.2f}, "
+        f"AIC {inference.aic:.2f}, BIC {inference.bic:.2f}",
     ]
     return Table("\n".join(lines if inference.ok else [*lines, str(inference.status)]))

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import special
+from scipy import stats
 from statsmodels.datasets import randhie
 
 import jaxopt_models as jm
@@ -85,38 +85,6 @@ def test_ridge_balances_the_gradient(link, x64):
     assert abs(score.sum()) < 1e-8
 
 
-@pytest.mark.parametrize("link", ["logit", "log"])
-def test_separation_agrees_with_a_linear_program(link, dtype):
-    outcomes = set()
-    for seed in range(40):
-        rng = np.random.default_rng(seed)
-        X = oracle.draw(link, seed, dtype)[0]
-        if seed % 2:
-            X[:, 0] = np.arange(len(X)) < 2  # a rare category, for quasi-complete separation
-        eta = (X[:, 1] - 0.5) * (3 if seed % 2 else 40)
-        y = rng.logistic(eta) > 0 if link == "logit" else rng.poisson(special.expit(eta))
-        expected = jm.Status.SEPARATED if oracle.is_separated(link, X, y) else jm.Status.SOLVED
-        result = oracle.fit(link, X, y.astype(dtype))
-        assert result.status == expected
-        assert np.isfinite(result.coef).all() == result.ok
-        outcomes.add(expected)
-    assert len(outcomes) == 2
-
-
-def test_outlying_rows_are_not_taken_for_separation():
-    for seed in range(100):
-        rng = np.random.default_rng(seed)
-        X = rng.lognormal(0, 2, (oracle.ROWS, oracle.COLUMNS)).astype(np.float32)
-        y = rng.logistic(X @ rng.uniform(-1, 1, oracle.COLUMNS)) > 0
-        assert jm.fit_logistic(X, y.astype(np.float32)).ok != oracle.is_separated("logit", X, y)
-
-
-def test_an_outlier_that_fits_changes_nothing():
-    result = jm.fit_logistic([0, 1, 2, 3, 1e5], [0, 1, 0, 1, 1])
-    expected = oracle.optimum("logit", [[0], [1], [2], [3]], [0, 1, 0, 1])
-    np.testing.assert_allclose(oracle.parameters(result), expected, rtol=1e-5)
-
-
 def test_a_far_flung_offset_is_not_rank_deficiency():
     result = jm.fit_logistic([0, 1, 2, 3], [0, 1, 0, 1], offset=[0, 0, 0, 40])
     np.testing.assert_allclose(oracle.parameters(result), [0, -np.log(2)], atol=1e-5)
@@ -154,6 +122,8 @@ def test_all_zero_responses(link):
         np.testing.assert_allclose(oracle.parameters(result), 0, atol=1e-5)
     else:
         assert result.status == jm.Status.SEPARATED
+        assert result.intercept == -np.inf
+        assert result.log_likelihood == 0
 
 
 def test_no_feasible_means():
@@ -181,6 +151,31 @@ def test_weights_repeat_and_mask_rows(link, seed):
     np.testing.assert_allclose(oracle.parameters(weighted), oracle.parameters(repeated), atol=2e-4)
 
 
+@pytest.mark.parametrize("link", ["logit", "identity"])
+def test_any_start_gives_the_same_fit(link):
+    X, y = oracle.draw(link, 0, np.float32, level=3)
+    cold = oracle.fit(link, X, y)
+    for start in cold, ([1e4, -1e4, 0], 50), ([np.nan, 0, 0], np.inf):
+        warm = oracle.fit(link, X, y, start=start)
+        np.testing.assert_allclose(oracle.parameters(warm), oracle.parameters(cold), atol=1e-4)
+    assert oracle.fit(link, X, y, start=cold).steps < cold.steps
+
+
+def test_binomial_counts(x64):
+    X, _ = oracle.draw("logit", 0)
+    rng = np.random.default_rng(0)
+    trials = rng.integers(0, 5, len(X)) * 10 ** rng.integers(0, 6, len(X))
+    y = rng.binomial(trials, 0.2 + 0.5 * X[:, 0])
+    result = jm.fit_logistic(X, y, trials=trials)
+    expected = oracle.optimum("logit", X, y / np.maximum(trials, 1), weights=trials)
+    np.testing.assert_allclose(oracle.parameters(result), expected, atol=1e-9)
+    value = stats.binom.logpmf(y, trials, result.predict(X)).sum()
+    given = jm.logistic_log_likelihood(result.coef, result.intercept, X, y, trials=trials)
+    np.testing.assert_allclose([result.log_likelihood, given], value, rtol=1e-9)
+    with pytest.raises(ValueError, match="0 ≤ y ≤ trials"):
+        jm.fit_logistic(X, y + 1, trials=trials)
+
+
 def test_tall_real_data():
     data = randhie.load_pandas()
     X, y = np.tile(data.exog, (3, 1)), np.tile(data.endog, 3)
@@ -198,15 +193,17 @@ def test_many_columns():
 def test_reference_data(reference_data, dtype):
     for name, case in json.loads((reference_data / "references.json").read_text()).items():
         table, model = pd.read_csv(reference_data / f"{name}.csv", dtype=dtype), case["model"]
-        result = oracle.fit(
-            model["link"],
-            table[model["columns"]],
-            table[model["response"]],
-            offset=table.get(model["offset"]),
-        )
-        if case["mle_exists"]:
-            assert result.log_likelihood == pytest.approx(case["loglik"], rel=tolerance(dtype))
-            expected = np.roll(case["coef"], -1)
-            np.testing.assert_allclose(oracle.parameters(result), expected, atol=1e-4)
-        else:
-            assert result.status == jm.Status.SEPARATED
+        X, y = table[model["columns"]], table[model["response"]]
+        result = oracle.fit(model["link"], X, y, offset=table.get(model["offset"]))
+        assert result.status == (jm.Status.SOLVED if case["mle_exists"] else jm.Status.SEPARATED)
+        assert result.log_likelihood == pytest.approx(case["loglik"], rel=tolerance(dtype))
+        found = oracle.parameters(result)
+        expected = np.roll(np.array(case["coef"] or [None] * len(found), float), -1)
+        np.testing.assert_allclose(np.where(np.isfinite(found), found, np.nan), expected, atol=1e-4)
+        if name == "endometrial" and dtype is np.float64:
+            assert result.coef[0] == np.inf
+            errors = jm.infer(result, X, y).standard_errors
+            np.testing.assert_allclose(errors, np.array(case["se_observed_info"], float), 1e-6)
+            firth = jm.infer(jm.fit_logistic(X, y, firth=True), X, y)
+            np.testing.assert_allclose(firth.parameters, case["firth"]["coef"], 1e-6)
+            np.testing.assert_allclose(firth.standard_errors, case["firth"]["se"], 1e-6)

@@ -55,6 +55,11 @@ def test_float32_stays_float32_under_x64(x64):
         ({"y": Y[1:]}, r"y must have shape \(60,\)"),
         ({"y": 2 * Y - 1}, "Code the classes as 0 and 1"),
         ({"l2": [1, 2]}, "l2 must be a scalar"),
+        ({"l1": -1}, "l1 must be finite"),
+        ({"lower": 1, "upper": 0}, "lower and upper must"),
+        ({"lower": [0, np.nan, 0]}, "lower and upper must"),
+        ({"start": np.zeros(3)}, "start must be a Fit or a tuple"),
+        ({"X": np.zeros((2, 10_001)), "y": [0, 1]}, "the limit is 10,000"),
     ],
 )
 def test_bad_input_is_named(changes, message):

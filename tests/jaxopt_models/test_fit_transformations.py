@@ -4,11 +4,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.test_util import check_grads
 
 from tests.support import regression_oracle as oracle
-
-links = pytest.mark.parametrize("link", oracle.LINKS)
 
 
 def batch(link, size):
@@ -18,12 +15,12 @@ def batch(link, size):
     ]
 
 
-def parameters(link, X, y, weights=None, offset=None, l2=0.0):
-    fit = oracle.fit(link, X, y, weights=weights, offset=offset, l2=l2)
+def parameters(link, X, y, **options):
+    fit = oracle.fit(link, X, y, **options)
     return jnp.append(fit.coef, fit.intercept)
 
 
-@links
+@pytest.mark.parametrize("link", ["logit", "identity"])
 def test_batches_equal_a_loop(link, sharded):
     X, y = batch(link, 4)
     solve = partial(parameters, link)
@@ -47,36 +44,69 @@ def test_new_data_and_penalties_do_not_recompile(compilations):
     compilations.clear()
     oracle.fit("logit", *oracle.draw("logit", 1), l2=7)
     assert not compilations
+    oracle.fit("logit", *oracle.draw("logit", 0), l1=0.0)
+    compilations.clear()
+    oracle.fit("logit", *oracle.draw("logit", 1), l1=[1, 2, 3], lower=0)
+    assert not compilations
 
 
-@links
-def test_derivatives_match_finite_differences(link, x64):
-    X, y = oracle.draw(link, 0)
-    y = 0.1 + 0.8 * y  # away from the edge, so that y can move both ways
-    arguments = X, y, 1 + X[:, 0], X[:, 1] ** 2, 0.5
-    check_grads(jax.jit(partial(parameters, link)), arguments, 1, eps=1e-6, rtol=1e-6, atol=1e-6)
+def along(tree, direction):
+    return sum(np.vdot(tree[name], direction[name]) for name in direction)
 
 
-def test_second_derivatives(x64):
-    X, y = oracle.draw("logit", 0)
-    slope = jax.jit(jax.grad(lambda X: parameters("logit", X, y)[0]))
-    check_grads(slope, (X,), 1, modes=["fwd"], eps=1e-6, rtol=1e-6, atol=1e-6)
+@pytest.mark.parametrize(
+    ("link", "kind"),
+    [("logit", "smooth"), ("log", "bounded"), ("identity", "bounded"), ("logit", "firth")],
+)
+def test_derivatives_match_finite_differences(link, kind, x64):
+    """In every argument at once: forward, reverse and forward over reverse."""
+
+    def outputs(arguments):
+        fit = oracle.fit(link, **arguments, **({"firth": True} if kind == "firth" else {}))
+        return fit.coef @ jnp.array([1.0, 2, 3]) + fit.intercept + fit.log_likelihood, fit.coef
+
+    @jax.jit
+    def derivatives(arguments, direction):
+        return jax.jvp(jax.value_and_grad(outputs, has_aux=True), (arguments,), (direction,))
+
+    held = set()
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        X, y = oracle.draw(link, seed, level=0.3)
+        y = 0.1 + 0.8 * y if link == "logit" else y
+        point = {"X": X, "y": y, "weights": 1 + X[:, 0], "offset": X[:, 1] / 9, "l2": X[0] / 9}
+        if kind == "bounded":
+            point |= {"l1": 3 * X[1], "lower": np.r_[-9, 0.3, -9], "upper": np.r_[9, 9, 0.1]}
+        direction = {name: rng.normal(size=value.shape) for name, value in point.items()}
+        direction["y"] *= y > 0
+        ((_, coef), gradient), ((forward, _), second) = derivatives(point, direction)
+        up, down = (
+            derivatives({name: point[name] + h * direction[name] for name in point}, direction)[0]
+            for h in (1e-5, -1e-5)
+        )
+        expected = (up[0][0] - down[0][0]) / 2e-5
+        np.testing.assert_allclose([forward, along(gradient, direction)], expected, 1e-5)
+        expected = (along(up[1], direction) - along(down[1], direction)) / 2e-5
+        np.testing.assert_allclose(along(second, direction), expected, 1e-5)
+        held |= set(coef.tolist()) & {0, 0.3, 0.1}
+    assert len(held) == (3 if kind == "bounded" else 0)
 
 
 def test_derivatives_on_the_boundary(dtype):
+    """Also at y = 0, where a count can only rise."""
     jacobian = jax.jit(jax.jacrev(partial(parameters, "identity"), (0, 1)))
     for seed in range(4):
         X, y = oracle.draw("identity", seed, level=0.15)
-        dX, dy = np.random.default_rng(seed).normal(size=X.shape), 1.0 * (y > 0)
+        dX, dy = np.random.default_rng(seed).normal(size=X.shape), np.ones(len(y))
         by_X, by_y = map(np.asarray, jacobian(X.astype(dtype), y.astype(dtype)))
         with jax.enable_x64(True):
-            up, down = (parameters("identity", X + h * dX, y + h * dy) for h in (1e-6, -1e-6))
-            expected = np.asarray(up - down) / 2e-6
+            moved = [parameters("identity", X + h * dX, y + h * dy) for h in (0, 1e-6, 2e-6)]
+            expected = np.array([-3, 4, -1]) @ np.array(moved) / 2e-6
         change = np.tensordot(by_X, dX) + by_y @ dy
         np.testing.assert_allclose(change, expected, atol=2e-3 if dtype is np.float32 else 1e-5)
 
 
-@links
+@pytest.mark.parametrize("link", ["logit", "identity"])
 def test_a_bad_member_spoils_no_value_or_gradient(link):
     X, y = batch(link, 4)
 

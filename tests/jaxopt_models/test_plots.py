@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import jaxopt_models as jm
-from jaxopt_models.plots import plot_fit, plot_verdicts
+from jaxopt_models.plots import plot_fit, plot_path, plot_residuals, plot_verdicts
+from tests.support import regression_oracle as oracle
 
 
 def test_plot_fit_draws_the_fitted_line():
@@ -19,3 +20,19 @@ def test_plot_verdicts_puts_each_region_in_its_place():
     assert regions[0, -1] == jm.Verdict.UNDETERMINED
     with pytest.raises(ValueError, match="No concave nondecreasing utility"):
         plot_verdicts(jm.Preferences([[0, 0], [1, 1]], strict=[(0, 1)]), [0, 1], resolution=4)
+
+
+def test_bands_residuals_and_paths():
+    X, y = oracle.draw("log", 0, np.float32)
+    fit = oracle.fit("log", X, y)
+    mean = np.asarray(fit.predict(X))
+    rows, bins = plot_residuals(fit, X, y).lines
+    np.testing.assert_allclose(rows.get_ydata(), (y - mean) / mean**0.5, atol=1e-5)
+    assert bins.get_ydata()[0] == pytest.approx(rows.get_ydata()[np.argsort(mean)[:8]].mean())
+
+    inference = jm.infer(oracle.fit("log", X[:, 0], y), X[:, 0], y)
+    band = plot_fit(inference, X[:, 0], y).collections[0].get_paths()[0].vertices
+    assert band[:, 1].max() == pytest.approx(inference.predict_interval(X[:, 0])[1].max())
+
+    path = jm.fit_path(X, y, link="log", length=8)
+    np.testing.assert_array_equal(plot_path(path).lines[1].get_ydata(), path.fits.coef[:, 1])

@@ -49,8 +49,11 @@ def optimum(link, X, y, weights=None, offset=None, fit_intercept=True):
     if link == "identity":
         beta = _constrained_optimum(design, y, weights, offset)
     else:
-        family = sm.families.Binomial() if link == "logit" else sm.families.Poisson()
-        beta = sm.GLM(y, design, family, offset=offset, freq_weights=weights).fit(tol=1e-12).params
+        beta = (
+            sm.GLM(y, design, family(link), offset=offset, freq_weights=weights)
+            .fit(tol=1e-12)
+            .params
+        )
     return beta if fit_intercept else np.append(beta, 0)
 
 
@@ -74,13 +77,41 @@ def _constrained_optimum(design, y, weights, offset):
     return result.x
 
 
-def is_separated(link, X, y):
-    """Whether some direction raises the likelihood for ever, by a linear program."""
-    design = np.column_stack([X, np.ones(len(y))])
-    sign = np.where(y == 0, -1, int(link == "logit"))
-    gains, fixed = design * sign[:, None], design * (sign == 0)[:, None]
-    zeros = np.zeros(len(y))
-    return optimize.linprog(-gains.sum(0), -gains, zeros, fixed, zeros, bounds=(-1, 1)).fun < -1e-7
+def penalized_optimum(link, X, y, l1=0.0, l2=0.0, lower=-np.inf, upper=np.inf):
+    """By SLSQP, with each coefficient split into its positive and its negative part."""
+    X, y, n = np.asarray(X, float), np.asarray(y, float), np.shape(X)[1]
+    l1, l2, lower, upper = (np.broadcast_to(a, n) for a in (l1, l2, lower, upper))
+    join = np.block([[np.eye(n), -np.eye(n), np.zeros((n, 1))], [np.zeros(2 * n), 1]])
+    design, costs = np.column_stack([X, np.ones(len(y))]) @ join, np.r_[l1, l1, 0]
+
+    def loss(parts):
+        eta, pull = design @ parts, np.append(l2, 0) * (join @ parts)
+        if link == "identity":
+            eta = np.maximum(eta, 1e-12)
+            value, slope = eta - y * np.log(eta), 1 - y / eta
+        else:
+            mean = special.expit(eta) if link == "logit" else np.exp(eta)
+            value, slope = (np.logaddexp(0, eta) if link == "logit" else mean) - y * eta, mean - y
+        total = value.sum() + costs @ parts + pull @ join @ parts / 2
+        return total / len(y), (slope @ design + costs + pull @ join) / len(y)
+
+    low, high = np.r_[lower, -upper].clip(0), np.r_[upper, -lower].clip(0)
+    result = optimize.minimize(
+        loss,
+        np.append(low, 1.0),
+        jac=True,
+        method="SLSQP",
+        bounds=optimize.Bounds(np.append(low, -np.inf), np.append(high, np.inf)),
+        constraints=[optimize.LinearConstraint(design, 0)] if link == "identity" else [],
+        options={"ftol": 1e-15, "maxiter": 1000},
+    )
+    return join @ result.x
+
+
+def family(link):
+    if link == "logit":
+        return sm.families.Binomial()
+    return sm.families.Poisson(sm.families.links.Identity() if link == "identity" else None)
 
 
 def separation_limit(link, X, y):

@@ -1,0 +1,117 @@
+import jax
+import numpy as np
+import pytest
+from scipy import stats
+
+import jaxopt_models as jm
+from tests.support import regression_oracle as oracle
+
+KEY = jax.random.key(0)
+
+
+@pytest.mark.parametrize("link", ["log", "identity"])
+def test_a_path_starts_where_the_first_coefficient_enters(link):
+    X, y = oracle.draw(link, 0, np.float32, level=3)
+    path = jm.fit_path(X, y, link=link, length=8)
+    top = abs((y - y.mean()) @ X).max() / (y.mean() if link == "identity" else 1)
+    np.testing.assert_allclose(path.l1, np.geomspace(top, top / 1000, 8), 1e-3)
+    assert not path.fits.coef[0].any()
+    for index, l1 in enumerate(path.l1.tolist()):
+        expected = oracle.penalized_optimum(link, X, y, l1=l1)
+        np.testing.assert_allclose(oracle.parameters(path.fits[index]), expected, atol=1e-4)
+
+
+def test_a_ridge_path_goes_on_after_a_failure():
+    X, y = oracle.draw("logit", 0, np.float32)
+    X[:, 1] = X[:, 0]
+    path = jm.fit_path(X, y, link="logit", l2=[2, 0, 1])
+    assert path.fits.ok.tolist() == [True, False, True]
+    np.testing.assert_allclose(path.fits.coef[2], jm.fit_logistic(X, y, l2=1).coef, 1e-4)
+
+
+def test_cross_validation_equals_a_loop_over_groups():
+    X, y = oracle.draw("log", 0, np.float32, level=2)
+    groups = np.arange(len(y)) % 7 % 3
+    result = jm.cross_validate(X, y, KEY, link="log", folds=3, groups=groups * 10**12, length=5)
+    scores = np.zeros((3, 5))
+    for group, index in np.ndindex(scores.shape):
+        train = groups != group
+        l1 = float(result.path.l1[index]) * train.mean()
+        beta = oracle.penalized_optimum("log", X[train], y[train], l1=l1)
+        scores[group, index] = oracle.log_likelihood("log", beta, X[~train], y[~train])
+    np.testing.assert_allclose(result.score, scores.sum(0) / len(y), 1e-5)
+    by_fold = scores / np.bincount(groups)[:, None]
+    np.testing.assert_allclose(np.sort(result.fold_scores, 0), np.sort(by_fold, 0), 1e-5)
+    assert result.best == scores.sum(0).argmax()
+    np.testing.assert_array_equal(result.fit.coef, result.path.fits.coef[result.best])
+
+
+def test_cross_validation_without_a_usable_penalty():
+    X, y = oracle.draw("logit", 0, np.float32)
+    X[:, 0] = np.arange(len(y)) < 2
+    y[:2] = 0, 1  # separated in any fold that holds one of them out
+    result = jm.cross_validate(X, y, KEY, link="logit", l2=[0], folds=len(y))
+    assert result.path.fits.ok.all()
+    assert np.isnan(result.fold_scores).sum() == 2
+    assert result.status == jm.Status.NO_SCORE
+    assert np.isnan(result.fit.coef).all()
+
+
+@pytest.mark.parametrize("kind", ["masked", "counts", "clusters"])
+def test_bootstrap_variance_of_a_mean(kind):
+    """The fit is log mean(y), and the mean's bootstrap variance is known exactly."""
+    y = np.random.default_rng(0).poisson(3, 60).astype(np.float32)
+    weights, options, draws = np.arange(60) < 40, {}, 40
+    if kind == "counts":
+        weights, draws = 10 * weights, 400
+    if kind == "clusters":
+        y, options, draws = y[::2].repeat(2), {"clusters": np.arange(60) // 2}, 20
+    y[40:] = np.nan
+    fits = jm.bootstrap(
+        np.zeros((60, 0)), y, KEY, link="log", weights=weights, replicates=4000, **options
+    )
+    means = np.exp(np.asarray(fits.intercept))
+    assert means.mean() == pytest.approx(y[:40].mean(), rel=0.01)
+    assert means.var() == pytest.approx(y[:40].var() / draws, rel=0.08)
+
+
+def test_bootstrap_memory_does_not_grow_with_x_times_replicates():
+    X, y = np.ones((2000, 20), np.float32), np.ones(2000, np.float32)
+    call = jax.jit(lambda X, y: jm.bootstrap(X, y, KEY, link="logit", replicates=5000))
+    assert call.lower(X, y).compile().memory_analysis().temp_size_in_bytes < 5000 * X.nbytes / 20
+
+
+@pytest.mark.parametrize(
+    ("call", "options", "message"),
+    [
+        (jm.bootstrap, {"replicates": 0}, "replicates must be a positive"),
+        (jm.bootstrap, {"link": "probit"}, "link must be"),
+        (jm.bootstrap, {"firth": True}, "logistic fits only"),
+        (jm.bootstrap, {"key": 0}, "key must be"),
+        (jm.bootstrap, {"clusters": [np.nan] * 60}, "clusters holds a missing label"),
+        (jm.cross_validate, {"folds": 4, "groups": np.arange(60) % 3}, "folds must be from 2 to 3"),
+        (jm.cross_validate, {"l1": [1, 2], "l2": [1, 2, 3]}, "equally many"),
+        (jm.cross_validate, {"smallest": 10}, "smallest must be a fraction"),
+    ],
+)
+def test_bad_input_is_named(call, options, message):
+    with pytest.raises(ValueError, match=message):
+        call(*oracle.draw("log", 0), **{"key": KEY, "link": "log"} | options)
+
+
+@pytest.mark.parametrize("mean", [0.3, 40, 9e3, 1e8])
+def test_simulated_counts_are_poisson(mean):
+    y = jm.simulate_poisson(KEY, [mean], 0, np.ones(20_000), link="identity")
+    edges = np.unique(stats.poisson.ppf(np.linspace(0.05, 0.95, 10), mean))
+    shares = (np.asarray(y)[:, None] <= edges).mean(0)
+    np.testing.assert_allclose(shares, stats.poisson.cdf(edges, mean), atol=0.012)
+
+
+def test_simulated_successes_and_impossible_means():
+    y = jm.simulate_logistic(KEY, [1], 0.5, np.ones(20_000), offset=-2, trials=10)
+    expected = stats.binom.pmf(np.arange(11), 10, stats.logistic.cdf(-0.5))
+    np.testing.assert_allclose(
+        np.bincount(np.asarray(y, int), minlength=11) / 20_000, expected, atol=0.01
+    )
+    with pytest.raises(ValueError, match="mean that is negative"):
+        jm.simulate_poisson(KEY, [-1], 0, np.ones(20_000), link="identity")

@@ -89,16 +89,16 @@ def next_basis(basis: Array, matrix: Array, trusted: Array, precision: Any) -> A
     return matmul(whitener(matrix + jnp.eye(len(matrix), dtype=matrix.dtype) * shift), basis)
 
 
-def column_rounding(design: Design, curvature: Array) -> Array:
-    """The rounding error of each weighted column.
+def column_rounding(design: Design, curvature: Array) -> tuple[Array, Array]:
+    """The norm and the rounding error of each weighted column.
 
-    Adding its square to the ridge changes nothing, but keeps H definite.
+    Adding the error's square to the ridge changes nothing, but keeps H definite.
     """
     limits = jnp.finfo(curvature.dtype)
     zeros = jnp.zeros(design.scaling.size, curvature.dtype)
     norms = jnp.sqrt(design.sum_rows(lambda Z, c: matvec(Z * Z, c), curvature, zeros))
     floor = min(float(limits.eps) ** 2, 1e-17)
-    return limits.eps * (norms + design.scaling.displacement() * norms[0]) + floor
+    return norms, limits.eps * (norms + design.scaling.displacement() * norms[0]) + floor
 
 
 def is_redundant(inverse_root: Array, rounding: Array) -> Array:
@@ -113,7 +113,7 @@ def factorize(
     design: Design, curvature: Array, ridge: Array, basis: Array | None = None
 ) -> tuple[Array, Array]:
     """R, and which columns are redundant. A `basis` from a similar H saves work."""
-    rounding = column_rounding(design, curvature)
+    _, rounding = column_rounding(design, curvature)
 
     def improve(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         basis, _, count = carry

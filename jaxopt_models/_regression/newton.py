@@ -102,13 +102,13 @@ def _pause(rule: Any, problem: Problem, run: Run) -> Run:
         beta, rows, upcoming = select(stepped, found, (state.beta, state.rows, upcoming))
         state = state._replace(beta=beta, rows=rows)
     curvature = _curvature(rule, problem, state, upcoming._replace(active=upcoming.active | tested))
-    rounding = hessian.column_rounding(problem.design, curvature)
+    norms, rounding = hessian.column_rounding(problem.design, curvature)
     ridge = jnp.where(upcoming.active, upcoming.ridge, problem.penalty.l2) + rounding**2
 
     # The floor covers what a float32 Gram matrix lost to underflow.
     matrix = state.gram.astype(dtype) + run.ridge + jnp.eye(len(ridge), dtype=dtype) * 1e-30
     basis = hessian.next_basis(run.basis, matrix, state.trusted, state.gram.dtype)
-    open_ = tested & separation.undetermined(problem.design.scaling, basis, rounding)
+    open_ = tested & separation.undetermined(problem.design.scaling, basis, norms, rounding)
     code = first_status(
         (open_.any(), jnp.where(state.steps == 0, Status.RANK_DEFICIENT, Status.SEPARATED)),
         default=state.code,

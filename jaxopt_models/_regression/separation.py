@@ -54,19 +54,26 @@ def first_test(problem: Problem, firth: bool) -> RankTest:
     )
 
 
-def _significant(scaling: Scaling, beta: Array, units: Array | float, threshold: float) -> Array:
-    """β in the user's units, with 0 for the parameters that are below a share of the whole."""
-    size = jnp.abs(beta) * units
-    parameters = scaling.restore(jnp.where(size > threshold * size.max(), beta, 0))
+def _in_user_units(scaling: Scaling, beta: Array, threshold: float) -> Array:
+    """A direction in the user's parameters, with 0 for an intercept that is only cancellation."""
+    parameters = scaling.restore(beta)
     cancelled = jnp.abs(parameters[0]) <= threshold * jnp.abs(scaling.center * parameters[1:]).sum()
     return jnp.where(cancelled & (jnp.arange(len(parameters)) == 0), 0, parameters)
 
 
-def undetermined(scaling: Scaling, inverse_root: Array, rounding: Array) -> Array:
+def undetermined(scaling: Scaling, inverse_root: Array, norms: Array, rounding: Array) -> Array:
     """The user's parameters that have a part in the null space that a test found."""
-    threshold = float(jnp.finfo(rounding.dtype).eps) ** 0.5
-    null = jax.vmap(lambda row: _significant(scaling, row, rounding, threshold))(inverse_root)
-    return jnp.any(null != 0, 0, where=is_redundant(inverse_root, rounding)[:, None])
+
+    def support(row: Array) -> Array:
+        # A null vector's own entries are up to 1 / eps in these units, and its noise about 1.
+        size = jnp.abs(row) * norms
+        real = (size**2 > jnp.maximum(size.max(), 1000)) | (jnp.abs(row) * rounding > 0.05)
+        threshold = float(jnp.finfo(row.dtype).eps) ** 0.5
+        return _in_user_units(scaling, jnp.where(real, row, 0), threshold) != 0
+
+    return jnp.any(
+        jax.vmap(support)(inverse_root), 0, where=is_redundant(inverse_root, rounding)[:, None]
+    )
 
 
 def examine(
@@ -103,12 +110,14 @@ def examine(
     # Rows that are further gone than those on the move need not move themselves.
     faded = (escape != 0) & (jnp.maximum(pull, jnp.abs(slope)) <= 2 * level)
     boxed = jnp.isfinite(wall(beta)) & jnp.isfinite(wall(-beta)) & (beta != 0)
+    heading = jnp.where(complete, beta, direction)
+    heading = jnp.where(jnp.abs(heading) > 1e-3 * jnp.abs(heading).max(), heading, 0)
     test = RankTest(
         active=complete | (receding & flat & jnp.isinf(room.min())),
         done=jnp.array(True),
         rows=live & ~(complete | gaining | faded),
         ridge=jnp.where(penalized | penalty.at_bound(beta) | boxed, _stiff(problem), 0 * beta),
-        signs=_significant(problem.design.scaling, jnp.where(complete, beta, direction), 1, 1e-3),
+        signs=_in_user_units(problem.design.scaling, heading, 1e-3),
     )
 
     # Newton only creeps along such a direction. Go most of the way, or to a bound that is in it.

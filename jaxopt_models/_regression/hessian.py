@@ -85,7 +85,8 @@ def ridge_in_basis(basis: Array, ridge: Array) -> Array:
 
 def next_basis(basis: Array, matrix: Array, trusted: Array, precision: Any) -> Array:
     """A basis in which `matrix`, formed in `precision`, is nearer the identity; R if `trusted`."""
-    shift = jnp.where(trusted, 0, float(jnp.finfo(precision).eps) ** 0.5 * matrix)
+    limits = jnp.finfo(precision)
+    shift = jnp.where(trusted, 0, float(limits.eps) ** 0.5 * matrix + float(limits.tiny) ** 0.8)
     return matmul(whitener(matrix + jnp.eye(len(matrix), dtype=matrix.dtype) * shift), basis)
 
 

@@ -105,8 +105,7 @@ def _pause(rule: Any, problem: Problem, run: Run) -> Run:
     norms, rounding = hessian.column_rounding(problem.design, curvature)
     ridge = jnp.where(upcoming.active, upcoming.ridge, problem.penalty.l2) + rounding**2
 
-    # The floor covers what a float32 Gram matrix lost to underflow.
-    matrix = state.gram.astype(dtype) + run.ridge + jnp.eye(len(ridge), dtype=dtype) * 1e-30
+    matrix = state.gram.astype(dtype) + run.ridge
     basis = hessian.next_basis(run.basis, matrix, state.trusted, state.gram.dtype)
     open_ = tested & separation.undetermined(problem.design.scaling, basis, norms, rounding)
     code = first_status(

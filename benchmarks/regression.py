@@ -35,12 +35,23 @@ def simulate(link: str, fits: int, rows: int, columns: int, dtype: type, scale: 
     return Data(link, X, y.astype(dtype))
 
 
-def _fit(link: str, X: Any, y: Any) -> jm.Fit:
-    return jm.fit_logistic(X, y) if link == "logit" else jm.fit_poisson(X, y, link=link)
+def sorted_by_y(data: Data) -> Data:
+    order = np.argsort(data.y[0], kind="stable")
+    return Data(data.link, data.X[:, order], data.y[:, order])
 
 
-def our_parameters(link: str, X: Any, y: Any) -> jax.Array:
-    fit = _fit(link, X, y)
+def by_column(data: Data) -> Data:
+    """As a data frame holds it."""
+    return data._replace(X=np.asfortranarray(data.X[0])[None])
+
+
+def our_fit(link: str, X: Any, y: Any, **options: Any) -> jm.Fit:
+    fit = jm.fit_logistic if link == "logit" else partial(jm.fit_poisson, link=link)
+    return fit(X, y, **options)
+
+
+def our_parameters(link: str, X: Any, y: Any, **options: Any) -> jax.Array:
+    fit = our_fit(link, X, y, **options)
     return jnp.append(fit.coef, fit.intercept)
 
 
@@ -67,8 +78,17 @@ def differentiated(parameters: Callable[..., jax.Array], data: Data) -> Job:
     return vmapped(jax.grad(lambda *args: (parameters(*args) ** 2).sum(), argnums=1), data)
 
 
+def gradient_cost(with_gradient: bool, data: Data) -> Job:
+    def loss(X: jax.Array, y: jax.Array) -> jax.Array:
+        return (our_parameters(data.link, X, y) ** 2).sum()
+
+    solve = jax.jit(jax.vmap(jax.value_and_grad(loss) if with_gradient else loss))
+    X, y = jax.device_put((data.X, data.y))
+    return Job(lambda: jax.tree.leaves(jax.block_until_ready(solve(X, y)))[0], len(X))
+
+
 def plain_call(link: str, X: np.ndarray, y: np.ndarray) -> np.ndarray:
-    fit = _fit(link, X, y)
+    fit = our_fit(link, X, y)
     return np.append(np.asarray(fit.coef), np.asarray(fit.intercept))
 
 
@@ -87,17 +107,21 @@ def sklearn_fit(link: str, X: np.ndarray, y: np.ndarray) -> np.ndarray:
     options = {"solver": "newton-cholesky", "tol": 1e-8}
     if link == "logit":
         model = linear_model.LogisticRegression(C=np.inf, **options)
-    else:
+    elif link == "log":
         model = linear_model.PoissonRegressor(alpha=0, **options)
+    else:
+        model = linear_model.TweedieRegressor(power=1, link=link, alpha=0, **options)
     model.fit(X, y)
     return np.append(model.coef_, model.intercept_)
 
 
-def glum_fit(link: str, X: np.ndarray, y: np.ndarray) -> np.ndarray:
+def glum_fit(link: str, X: np.ndarray, y: np.ndarray, l1: float = 0) -> np.ndarray:
     import glum
 
     family = "binomial" if link == "logit" else "poisson"
-    model = glum.GeneralizedLinearRegressor(family=family, link=link, alpha=0, gradient_tol=1e-6)
+    model = glum.GeneralizedLinearRegressor(
+        family=family, link=link, alpha=l1 / len(y), l1_ratio=1, gradient_tol=1e-6
+    )
     try:
         model.fit(X, y)
     except ValueError:  # as it does when an identity-link mean turns negative
@@ -127,30 +151,54 @@ GRADIENTS = [
     OURS._replace(prepare=partial(differentiated, our_parameters)),
     BFGS._replace(prepare=partial(differentiated, bfgs_parameters)),
 ]
+GRADIENT_COST = [
+    OURS._replace(prepare=partial(gradient_cost, True)),
+    Contender("the fit alone", "jaxopt_models", partial(gradient_cost, False)),
+]
+LASSO = [
+    OURS._replace(prepare=partial(vmapped, partial(our_parameters, l1=1.0))),
+    Contender("glum", "glum", partial(looped, partial(glum_fit, l1=1.0))),
+]
 
 
-def _workload(
+def fit_workload(
     name: str,
     link: str,
     how: str,
     contenders: list[Contender],
     shape: tuple[int, int, int] = (4096, 100, 10),
     dtype: type = np.float64,
+    arrange: Callable[[Data], Data] = lambda data: data,
 ) -> Workload:
     description = f"{link} link, {shape[1]:,} × {shape[2]}, {dtype.__name__}, {how}"
-    make_data = partial(simulate, link, *shape, dtype)
+
+    def make_data(scale: float) -> Data:
+        return arrange(simulate(link, *shape, dtype, scale))
+
     return Workload(
         name, description, "fit", make_data, contenders, largest_difference, dtype is np.float64
     )
 
 
-BATCH = "jit(vmap) of 4,096"
+BATCH, ONE, TALL = "jit(vmap) of 4,096", "one plain call", (1, 1_000_000, 50)
+SMALL, SCALABLE = (64, 100, 10), [PLAIN, *LOOPS[1:]]
 WORKLOADS = [
-    _workload("logistic", "logit", BATCH, [OURS, BFGS, *LOOPS]),
-    _workload("logistic-float32", "logit", BATCH, [OURS, BFGS], dtype=np.float32),
-    _workload("logistic-grad", "logit", "jit(vmap(grad)) of 4,096, in X", GRADIENTS),
-    _workload("poisson-identity", "identity", BATCH, [OURS, *LOOPS[:2]]),
-    _workload("poisson-log", "log", BATCH, [OURS, BFGS, *LOOPS]),
-    _workload("logistic-plain", "logit", "plain calls", [PLAIN, *LOOPS], (64, 100, 10)),
-    _workload("logistic-large", "logit", "one plain call", [PLAIN, *LOOPS], (1, 500_000, 50)),
+    fit_workload("logistic", "logit", BATCH, [OURS, BFGS, *LOOPS]),
+    fit_workload("logistic-float32", "logit", BATCH, [OURS, BFGS], dtype=np.float32),
+    fit_workload("logistic-grad", "logit", "jit(vmap(grad)) of 4,096, in X", GRADIENTS),
+    fit_workload("logistic-grad-cost", "logit", f"{BATCH}, value and gradient", GRADIENT_COST),
+    fit_workload("logistic-lasso", "logit", f"{BATCH}, l1 = 1", LASSO),
+    fit_workload("poisson-identity", "identity", BATCH, [OURS, *LOOPS[:2]]),
+    fit_workload("poisson-log", "log", BATCH, [OURS, BFGS, *LOOPS]),
+    fit_workload("logistic-plain", "logit", "plain calls", [PLAIN, *LOOPS], SMALL),
+    fit_workload("poisson-log-plain", "log", "plain calls", [PLAIN, *LOOPS], SMALL),
+    fit_workload("poisson-identity-plain", "identity", "plain calls", [PLAIN, *LOOPS[:2]], SMALL),
+    fit_workload("logistic-medium", "logit", ONE, [PLAIN, *LOOPS], (1, 10_000, 30)),
+    fit_workload("logistic-large", "logit", ONE, SCALABLE, TALL),
+    fit_workload(
+        "logistic-sorted", "logit", f"{ONE}, sorted by y", SCALABLE, TALL, arrange=sorted_by_y
+    ),
+    fit_workload("logistic-frame", "logit", f"{ONE}, by column", SCALABLE, TALL, arrange=by_column),
+    fit_workload("poisson-log-large", "log", ONE, SCALABLE, TALL),
+    fit_workload("poisson-identity-large", "identity", ONE, SCALABLE, TALL),
 ]

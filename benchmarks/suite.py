@@ -2,10 +2,11 @@
 
 import importlib
 
-from benchmarks import mimic, preference, regression
+from benchmarks import mimic, preference, regression, resampling
 from benchmarks.workload import measure
 
-WORKLOADS = {w.name: w for module in (regression, preference, mimic) for w in module.WORKLOADS}
+_MODULES = regression, resampling, preference, mimic
+WORKLOADS = {w.name: w for module in _MODULES for w in module.WORKLOADS}
 
 
 def measure_by_name(name: str, index: int, scale: float, seconds: float) -> dict:

@@ -1,15 +1,4 @@
-"""Derivatives of a fit, from its optimality conditions.
-
-With each row's slope r = −∂ log-density / ∂η, a free coefficient satisfies
-
-    Xᵀ (w · r) + l2 · coef + l1 · sign(coef) = 0,
-
-and a held one equals its bound, or 0. For the identity link r is an unknown too, with
-
-    y − (1 − r) η = 0.
-
-That also holds on rows whose mean is held at 0, so they need no case of their own.
-"""
+"""Derivatives of a fit, by the implicit function theorem on its optimality conditions."""
 
 import dataclasses
 import functools
@@ -23,16 +12,15 @@ from jax.custom_derivatives import SymbolicZero
 from jax.flatten_util import ravel_pytree
 
 from jaxopt_models._arrays import matmul
-from jaxopt_models._batching import vmaps_in_pieces
+from jaxopt_models._batching import select, vmaps_in_pieces
 from jaxopt_models._regression.data import Data
 from jaxopt_models._regression.families import Model, PoissonIdentity
 from jaxopt_models._regression.likelihood import log_likelihood, usable_rows
+from jaxopt_models._regression.optimality import Optimum, Unknowns
 from jaxopt_models._regression.penalty import Penalty
 from jaxopt_models._regression.solve import Solution, solve
 from jaxopt_models._status import Status
 
-# The parameters, and for the identity link each row's z = 1 − r and μ.
-Unknowns = tuple[Array, tuple[Array, Array] | None]
 Inputs = tuple[Data, Penalty]
 
 
@@ -75,107 +63,41 @@ def _linear_solve(
     return unravel(lax.custom_linear_solve(flattened(matvec), flat, solve, transposed))
 
 
-def _tangent(
-    model: Model, solution: Solution, unknowns: Unknowns, inputs: Inputs, changes: Inputs
-) -> Unknowns:
-    assert solution.linearization is not None
-    whiten, family = solution.linearization.inverse_root, model.family
-    fisher = solution.linearization.rows if model.firth else None
-    scaling, found = solution.scaling, solution.parameters
-    free = jnp.append(model.intercept, inputs[1].is_free(found[1:]))
-
-    def masked(data: Data) -> tuple[Data, Callable[[Array], Array]]:
-        data, usable = usable_rows(family, found[1:], found[0], data)
-        return data, lambda p: jnp.where(
-            usable, matmul(data.X, p[1:]) + p[0] + data.row_offsets(), 1
-        )
-
-    def gradient(parameters: Array, ratio: Array | None, data: Data, penalty: Penalty) -> Array:
-        data, predictor = masked(data)
-        weights = data.row_weights()
-        if ratio is not None:
-            pulls = weights * (1 - ratio)
-        else:
-            slope, variance = family.slope_and_curvature(predictor(parameters), data.y)
-            pulls = weights * slope
-        if fisher is not None:
-            Z = matmul(fisher, scaling.columns(data.X, jnp.ones(len(pulls), bool)))
-            Z = jnp.where(jnp.isfinite(Z), Z, 0)
-            spread = Z * jnp.linalg.solve(matmul(Z * (weights * variance)[None], Z.T), Z)
-            pulls += weights * variance * spread.sum(0) * (slope + data.y - 0.5)
-        return jnp.append(pulls.sum(), matmul(pulls, data.X) + penalty.l2 * parameters[1:])
-
-    def anchors(penalty: Penalty) -> Array:
-        """The parameters, moving with the bounds that hold them."""
-        if penalty.is_smooth:
-            return found
-        force = gradient(unknowns[0], unknowns[1] and unknowns[1][0], *inputs)[1:]
-        left, right = inputs[1].slopes(found[1:], force)
-        coef = found[1:]
-        for bound, pushed in (penalty.lower, left > 0), (penalty.upper, right < 0):
-            coef = jnp.where((found[1:] == bound) & pushed, bound, coef)
-        return found.at[1:].set(coef)
-
-    def conditions(unknowns: Unknowns, inputs: Inputs) -> Unknowns:
-        (parameters, rows), (data, penalty) = unknowns, inputs
-        held = parameters - anchors(penalty)
-        force = gradient(
-            jnp.where(free, parameters, anchors(penalty)), rows and rows[0], data, penalty
-        )
-        if not penalty.is_smooth:
-            force = force.at[1:].add(penalty.l1 * jnp.sign(found[1:]))
-        if rows is None:
-            return jnp.where(free, force, held), None
-        data, predictor = masked(data)
-        ratio, mean = rows
-        link = mean - predictor(jnp.where(free, parameters, anchors(penalty)))
-        return jnp.where(free, force, held), (ratio * mean - data.y, link)
-
-    def approximate_inverse(rhs: Unknowns) -> Unknowns:
-        force, rows = rhs
-        if rows is not None and unknowns[1] is not None:
-            ratio, mean = lax.stop_gradient(unknowns[1])
-            data, predictor = masked(lax.stop_gradient(inputs[0]))
-            pulls = data.row_weights() * (rows[0] - ratio * rows[1]) / mean
-            force += jnp.where(free, jnp.append(pulls.sum(), matmul(pulls, data.X)), 0)
-        (standard,) = jax.linear_transpose(scaling.restore, whiten[0])(force)
-        change = scaling.restore(matmul(matmul(whiten, standard), whiten)) / scaling.mean_weight
-        change = jnp.where(free, change, 0)
-        parameters = jnp.where(free, change, force)
-        if rows is None:
-            return parameters, None
-        d_mean = rows[1] + jax.linearize(predictor, found)[1](change)
-        return parameters, ((rows[0] - ratio * d_mean) / mean, d_mean)
-
-    _, jacobian = jax.linearize(lambda unknowns: conditions(unknowns, inputs), unknowns)
-    _, push = _jvp(lambda inputs: conditions(unknowns, inputs), inputs, changes)
-    rounds = 1 if unknowns[1] is None else 3
-    return _linear_solve(jacobian, approximate_inverse, jax.tree.map(jnp.negative, push), rounds)
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _root(model: Model, solution: Solution, unknowns: Unknowns, inputs: Inputs) -> Unknowns:
-    """`unknowns`, with the derivatives of every order that the optimality conditions imply."""
-    return unknowns
+@jax.custom_jvp
+def _root(optimum: Optimum, inputs: Inputs) -> Unknowns:
+    """The unknowns, with the derivatives of every order that the conditions imply."""
+    return optimum.found
 
 
 @functools.partial(_root.defjvp, symbolic_zeros=True)
-def _(model: Model, primals: Any, tangents: Any) -> tuple[Unknowns, Unknowns]:
-    solution, _, inputs = primals
-    unknowns = _root(model, *primals)
-    return unknowns, _tangent(model, solution, unknowns, inputs, tangents[2])
-
-
-def _centered_root(model: Model, solution: Solution, rows: Any, inputs: Inputs) -> Array:
-    """`_root` for shifted columns: a mean held at 0 magnifies the rounding of a large column."""
-    center, found = solution.scaling.center, solution.parameters
-    shifted = solution._replace(
-        parameters=found.at[0].add(matmul(center, found[1:])),
-        scaling=dataclasses.replace(solution.scaling, center=jnp.zeros_like(center)),
+def _(primals: tuple[Optimum, Inputs], tangents: Any) -> tuple[Unknowns, Unknowns]:
+    (optimum, inputs), unknowns = primals, _root(*primals)
+    _, jacobian = jax.linearize(lambda unknowns: optimum.conditions(unknowns, *inputs), unknowns)
+    _, push = _jvp(lambda inputs: optimum.conditions(unknowns, *inputs), inputs, tangents[1])
+    return unknowns, _linear_solve(
+        jacobian,
+        lambda rhs: optimum.solve_linearized(rhs, *lax.stop_gradient(inputs)),
+        jax.tree.map(jnp.negative, push),
+        rounds=1 if unknowns.ratio is None else 3,
     )
-    data = inputs[0]._replace(X=inputs[0].X - center[None])
-    parameters, _ = _root(model, shifted, (shifted.parameters, rows), (data, inputs[1]))
-    change = parameters - shifted.parameters
+
+
+def _identity_parameters(optimum: Optimum, inputs: Inputs) -> Array:
+    """`_root` for shifted columns: a mean held at 0 magnifies the rounding of a large column."""
+    (data, penalty), (found, ratio, mean) = inputs, optimum.found
+    center = optimum.scaling.center
+    # The solver has z and μ only for weighted rows. The others matter to derivatives in weights.
+    rows, usable = usable_rows(optimum.model.family, found[1:], found[0], lax.stop_gradient(data))
+    eta, live = matmul(rows.X, found[1:]) + found[0] + rows.row_offsets(), rows.row_weights() > 0
+    spare = jnp.where(usable & (eta > 0), eta, 1)
+    shifted = Unknowns(
+        found.at[0].add(matmul(center, found[1:])),
+        *select(live, (ratio, mean), (rows.y / spare, spare)),
+    )
+    scaling = dataclasses.replace(optimum.scaling, center=jnp.zeros_like(center))
+    optimum = dataclasses.replace(optimum, found=shifted, scaling=scaling)
+    moved = _root(optimum, (data._replace(X=data.X - center[None]), penalty))
+    change = moved.parameters - shifted.parameters
     return found + change.at[0].add(-matmul(center, change[1:]))
 
 
@@ -201,28 +123,20 @@ def differentiable_solve(
 def _(model: Model, _fall_back: bool, primals: Any, tangents: Any) -> tuple[Solution, Solution]:
     inputs, start, code = lax.stop_gradient(primals)
     run = vmaps_in_pieces(functools.partial(solve, model, linearize=True), member_bytes(inputs[0]))
-    solution, rows = run(*inputs, start, code), None
-    if isinstance(model.family, PoissonIdentity):
-        # The solver's means are positive and exact where recomputed ones are rounding error.
-        (ratio, mean), found = solution.linearization.rows, solution.parameters
-        data, usable = usable_rows(model.family, found[1:], found[0], inputs[0])
-        eta = matmul(data.X, found[1:]) + found[0] + data.row_offsets()
-        live = data.row_weights() > 0
-        mean = jnp.where(live, mean, jnp.where(usable & (eta > 0), eta, 1))
-        rows = jnp.where(live, ratio, data.y / mean), mean
+    solution = run(*inputs, start, code)
 
     def attach(inputs: Inputs) -> Solution:
         inputs = jax.tree.map(functools.partial(_gate, solution.code == Status.SOLVED), inputs)
-        if rows is None:
-            parameters, _ = _root(model, solution, (solution.parameters, rows), inputs)
+        if isinstance(model.family, PoissonIdentity):
+            parameters = _identity_parameters(solution.optimum, inputs)
         else:
-            parameters = _centered_root(model, solution, rows, inputs)
+            parameters = _root(solution.optimum, inputs).parameters
         value = log_likelihood(model.family, parameters[1:], parameters[0], inputs[0])
         value = jnp.where(jnp.isfinite(value), value - lax.stop_gradient(value), 0)
         return solution._replace(
             parameters=parameters,
             log_likelihood=solution.log_likelihood + value,
-            linearization=None,
+            optimum=None,
         )
 
     return _jvp(attach, primals[0], tangents[0])

@@ -1,6 +1,6 @@
 """One fit, from arrays in the user's units to parameters in them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -12,17 +12,11 @@ from jaxopt_models._regression.data import Data
 from jaxopt_models._regression.families import Model, PoissonIdentity
 from jaxopt_models._regression.likelihood import total_log_density
 from jaxopt_models._regression.line_search import LineSearch
+from jaxopt_models._regression.optimality import Optimum, Unknowns
 from jaxopt_models._regression.penalty import Penalty
 from jaxopt_models._regression.problem import Problem, standardize
-from jaxopt_models._regression.scaling import Scaling, column_ranges, find_scaling
+from jaxopt_models._regression.scaling import column_ranges, find_scaling
 from jaxopt_models._status import Status, first_failure, first_status
-
-
-class Linearization(NamedTuple):
-    """What derivatives need."""
-
-    inverse_root: Array  # R of the Hessian in the free standard coefficients
-    rows: Any  # the identity link's z and μ, or R of the information for Firth's fit
 
 
 class Solution(NamedTuple):
@@ -32,8 +26,7 @@ class Solution(NamedTuple):
     code: Array
     steps: Array
     has_zero_mean: Array
-    scaling: Scaling
-    linearization: Linearization | None
+    optimum: Optimum | None  # if derivatives are wanted
 
 
 def _lift_intercept(problem: Problem, parameters: Array) -> Array:
@@ -46,15 +39,20 @@ def _lift_intercept(problem: Problem, parameters: Array) -> Array:
     return parameters.at[0].add(shortfall.max(where=design.live, initial=0))
 
 
-def _linearize(model: Model, problem: Problem, run: newton.Run) -> Linearization:
-    (beta, rows, *_), rule = run.last, newton.rule_for(model)
-    if isinstance(rule, LineSearch) and problem.penalty.is_smooth:
-        return Linearization(run.inverse_root(), None)  # one tiny step old, which refinement mends
-    basis = run.basis if problem.penalty.is_smooth else None
-    root, _ = problem.free_root(rule.curvature(problem, rows), problem.penalty.is_free(beta), basis)
+def _optimum(model: Model, problem: Problem, run: newton.Run, parameters: Array) -> Optimum:
+    (beta, rows, *_), rule, scaling = run.last, newton.rule_for(model), problem.design.scaling
+    found, smooth = Unknowns(parameters), problem.penalty.is_smooth
+    if isinstance(rule, LineSearch) and smooth:
+        # The last Hessian is one tiny step old, which iterative refinement mends.
+        return Optimum(model, found, scaling, run.inverse_root(), None)
+    curvature, free = rule.curvature(problem, rows), problem.penalty.is_free(beta)
+    root, _ = problem.free_root(curvature, free, run.basis if smooth else None)
     if model.firth:
-        return Linearization(firth.exact_root(problem, rows, root, jnp.array(True)), rows.fisher)
-    return Linearization(root, None if isinstance(rule, LineSearch) else (rows.ratio, rows.mean))
+        root = firth.exact_root(problem, rows, root, jnp.array(True))
+        return Optimum(model, found, scaling, root, rows.fisher)
+    if isinstance(model.family, PoissonIdentity):
+        found = Unknowns(parameters, rows.ratio, rows.mean)
+    return Optimum(model, found, scaling, root, None)
 
 
 def _by_newton(
@@ -79,10 +77,8 @@ def _by_newton(
     # In the limit, separated rows are fitted exactly.
     counted = jnp.where((code != Status.SEPARATED) | run.test.rows, weights, 0)
     value = total_log_density(model.family, eta, data._replace(weights=counted))
-    linearization = _linearize(model, problem, run) if linearize else None
-    return Solution(
-        parameters, run.divergence, value, code, steps, has_zero_mean, scaling, linearization
-    )
+    optimum = _optimum(model, problem, run, parameters) if linearize else None
+    return Solution(parameters, run.divergence, value, code, steps, has_zero_mean, optimum)
 
 
 def _by_sampling(
@@ -92,19 +88,17 @@ def _by_sampling(
     beta, scaling, value, steps, solved = sampled.minimize(
         model, data, penalty, start, code == Status.SOLVED
     )
-    linearization = None
+    parameters, optimum = scaling.restore_within(beta, penalty), None
     if linearize:
         problem = standardize(data, penalty, scaling)
         eta = problem.predictor(beta)
         slope, curvature = model.family.slope_and_curvature(eta, problem.y)
-        linearization = Linearization(
-            problem.free_root(problem.weights * curvature, problem.penalty.is_free(beta))[0],
-            (1 - slope, eta) if isinstance(model.family, PoissonIdentity) else None,
-        )
-    parameters = scaling.restore_within(beta, penalty)
+        root, _ = problem.free_root(problem.weights * curvature, problem.penalty.is_free(beta))
+        rows = (1 - slope, eta) if isinstance(model.family, PoissonIdentity) else ()
+        optimum = Optimum(model, Unknowns(parameters, *rows), scaling, root, None)
     code = first_status((~solved, Status.NOT_CONVERGED))
     finite, no = jnp.zeros_like(parameters), jnp.array(False)
-    return Solution(parameters, finite, value, code, steps, no, scaling, linearization)
+    return Solution(parameters, finite, value, code, steps, no, optimum)
 
 
 def suits_sampling(model: Model, data: Data) -> bool:

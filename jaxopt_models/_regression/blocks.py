@@ -1,6 +1,7 @@
 """Reading a large X a block of rows at a time, so that it is never copied whole."""
 
 import dataclasses
+import mmap
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -41,15 +42,17 @@ def borrow(X: Any) -> Any:
     """X, in a form that `jit` does not copy. On a CPU that copy takes longer than the fit.
 
     XLA shares only memory that starts on a 64-byte boundary, which NumPy's seldom does. So the
-    buffer starts at the boundary before X, which is on the same page; those bytes are not used.
+    buffer has a margin at each end. It lies on X's own pages, and its contents are never used.
     """
     if not (isinstance(X, np.ndarray) and X.size < 2**31 - _ALIGNMENT):
         return X
     by_column = X.flags.f_contiguous and not X.flags.c_contiguous
-    entries = X.ravel("F" if by_column else "C")
+    entries, margin = X.ravel("F" if by_column else "C"), _ALIGNMENT // X.itemsize
+    if -(entries.ctypes.data + X.nbytes) % mmap.PAGESIZE < _ALIGNMENT:
+        entries = np.pad(entries, (0, margin))
     skip = entries.ctypes.data % _ALIGNMENT // X.itemsize
     before = as_strided(entries, (skip + 1,), (-X.itemsize,))[-1:]
-    buffer = as_strided(before, (skip + X.size,), (X.itemsize,), writeable=False)
+    buffer = as_strided(before, (X.size + margin,), (X.itemsize,), writeable=False)
     return Borrowed(buffer, np.array(skip, np.int32), X.shape, by_column)
 
 

@@ -36,7 +36,10 @@ def _poisson_log_density(mean: Array, log_mean: Array, y: Array) -> Array:
     large = y >= _LARGE_COUNT
     count = jnp.where(large, y, _LARGE_COUNT)
     log_count, inverse = jnp.log(count), 1 / count
-    log_ratio = jnp.where(large, log_mean - log_count, 0)
+    # A difference of logarithms loses the digits that a close fit needs.
+    close = large & (jnp.abs(mean - count) < count / 2)
+    near = jnp.log1p(jnp.where(close, (mean - count) * inverse, 0))
+    log_ratio = jnp.where(close, near, jnp.where(large, log_mean - log_count, 0))
     series = 1 / 12 - inverse**2 * (1 / 360 - inverse**2 * (1 / 1260 - inverse**2 / 1680))
     stirling = (log_count + jnp.log(2 * jnp.pi)) / 2 + inverse * series
     return jnp.where(large, count * (log_ratio - jnp.expm1(log_ratio)) - stirling, direct)

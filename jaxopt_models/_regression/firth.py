@@ -72,6 +72,10 @@ class Firth:
     def predictor(self, rows: FirthRows) -> Array:
         return rows.search.eta
 
+    def realign(self, problem: Problem, beta: Array, rows: FirthRows) -> tuple[FirthRows, Array]:
+        search, adrift = self.search.realign(problem, beta, rows.search)
+        return rows._replace(search=search), adrift
+
     def curvature(self, problem: Problem, rows: FirthRows) -> Array:
         return self.search.curvature(_minorant(problem, rows), rows.search)
 

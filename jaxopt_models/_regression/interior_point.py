@@ -24,6 +24,10 @@ class Rows(NamedTuple):
     mismatch: Array  # nonzero until the coefficients are feasible
 
 
+def _least_count(problem: Problem) -> Array:
+    return jnp.minimum(problem.mean_count(), jnp.where(problem.y == 0, jnp.inf, problem.y).min())
+
+
 def _room(value: Array, change: Array) -> Array:
     """The step length at which the first value reaches zero."""
     return 1 / jnp.maximum((-change / value).max(), 1e-3)
@@ -50,8 +54,12 @@ class InteriorPoint:
         ratio = jnp.where(live, jnp.maximum(0.1 / problem.weights, ratio), 1)
         return beta, Rows(mean, ratio, eta - mean)
 
-    def predictor(self, rows: Rows) -> Array:
-        return rows.mean + rows.mismatch
+    def realign(self, problem: Problem, beta: Array, rows: Rows) -> tuple[Rows, Array]:
+        """The state that agrees with β, and whether this one is adrift from that."""
+        mismatch = problem.predictor(beta) - rows.mean
+        extent = problem.magnitude(beta) + _least_count(problem)
+        limit = float(jnp.finfo(beta.dtype).eps) ** 0.7 * extent
+        return rows._replace(mismatch=mismatch), ~(jnp.abs(mismatch - rows.mismatch) <= limit).all()
 
     def curvature(self, problem: Problem, rows: Rows) -> Array:
         return problem.weights * rows.ratio / rows.mean
@@ -63,10 +71,10 @@ class InteriorPoint:
         y, zero = problem.y, problem.y == 0
         eps = float(jnp.finfo(y.dtype).eps)
         count = problem.mean_count()
-        tolerance = eps**0.8 * jnp.minimum(count, jnp.where(zero, jnp.inf, y).min())
+        tolerance = eps**0.8 * _least_count(problem)
 
         def toward(target: Array) -> tuple[NewtonStep, Array, Array]:
-            newton = problem.newton_step(factor, beta, 1 - (target - ratio * mismatch) / mean)
+            newton = problem.newton_step(factor, beta, (mean - target + ratio * mismatch) / mean)
             d_mean = newton.d_eta + mismatch
             return newton, d_mean, (target - ratio * d_mean) / mean - ratio
 

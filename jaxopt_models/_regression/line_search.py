@@ -61,6 +61,13 @@ class LineSearch:
     def predictor(self, rows: Rows) -> Array:
         return rows.eta
 
+    def realign(self, problem: Problem, beta: Array, rows: Rows) -> tuple[Rows, Array]:
+        """The state that agrees with β, and whether this one is adrift from that."""
+        eta = problem.predictor(beta)
+        extent = jnp.abs(beta).sum() + jnp.abs(problem.offset) + 1
+        limit = float(jnp.finfo(eta.dtype).eps) ** 0.6 * extent
+        return rows._replace(eta=eta), ~(jnp.abs(eta - rows.eta) <= limit).all()
+
     def curvature(self, problem: Problem, rows: Rows) -> Array:
         curvature = self.family.slope_and_curvature(rows.eta, problem.y)[1]
         return problem.weights * jnp.maximum(curvature, rows.floor)
@@ -83,14 +90,15 @@ class LineSearch:
                 (problem.weights * d_eta * slope).sum() + (penalty.l2 * d_beta * beta).sum() + chord
             )
 
-        def derivative(length: Array | float) -> Array:
+        def derivative(length: Array) -> Array:
             slope = self.family.slope_and_curvature(eta + length * d_eta, problem.y)[0]
             return along_step(slope, beta + length * d_beta)
 
         # The search reads derivatives, since differences of float32 losses drown in rounding.
         def overshoots(trial: tuple[Array, Array]) -> Array:
             length, rise = trial
-            return ~(rise <= decrement / 8) & (length * reach > 1) & (length > 0)
+            allowed = jnp.where(reach < 3, decrement / 8, 0)
+            return ~(rise <= allowed) & (length * reach > 1) & (length > 0)
 
         def shorten(trial: tuple[Array, Array]) -> tuple[Array, Array]:
             length, rise = trial
@@ -99,7 +107,11 @@ class LineSearch:
             return length, derivative(length)
 
         decrement = -(newton.gradient * d_beta).sum() - chord
-        start = varying_like((jnp.ones_like(reach), derivative(1.0)))
+        # An outlying row's η is so large that only its relative change means anything.
+        change = (jnp.abs(d_eta) / (1 + jnp.abs(eta) / 8)).max()
+        # A longer step could descend all the way to where the rows' curvature underflows.
+        longest = 1 / jnp.maximum(change / 6, 1)
+        start = varying_like((longest, derivative(longest)))
         length, rise = lax.while_loop(overshoots, shorten, start)
         if penalty.is_smooth:
             # A secant correction of the length saves about one step in five. Under separation it
@@ -112,10 +124,8 @@ class LineSearch:
         count = problem.mean_count()
         level = eps**0.85 * (len(eta) * count * (1 + count)) ** 0.5
         stalled = (decrement <= 4 * level * jnp.abs(d_beta).sum()) & (reach >= 0.5)
-        # An outlying row's η is so large that only its relative change means anything.
-        change = (jnp.abs(d_eta) / (1 + jnp.abs(eta) / 8)).max()
         tolerance = max(eps**0.4, 1e-5)  # the error left is about its square
-        solved = (change <= tolerance) & newton.found
+        solved = (change <= tolerance) & (rows.floor == 0) & newton.found
         code = first_status((solved, Status.SOLVED), default=Status.NOT_CONVERGED)
         rows = Rows(eta + length * d_eta, d_beta, jnp.zeros_like(rows.floor))
         return newton.advance(beta, length), rows, code, stalled

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxopt_models._arrays import vecmat
 from jaxopt_models._regression.active_set import newton_move
 from jaxopt_models._regression.data import Data
 from jaxopt_models._regression.design import Design, design_of
@@ -51,6 +52,11 @@ class Problem(NamedTuple):
 
     def predictor(self, beta: Array) -> Array:
         return self.design.predictor(beta) + self.offset
+
+    def magnitude(self, beta: Array) -> Array:
+        """The size of the terms that make up each η."""
+        terms = self.design.map_rows(lambda Z: vecmat(jnp.abs(beta), jnp.abs(Z)), beta)
+        return terms + jnp.abs(self.offset)
 
     def free_root(
         self, curvature: Array, free: Array, basis: Array | None = None

@@ -48,7 +48,7 @@ class _Proposal(NamedTuple):
     hessian: Array
     step: Array
     target: Array
-    size: Array  # its largest entry, relative to the mean count for the identity link
+    size: Array  # of the step
 
 
 class _State(NamedTuple):
@@ -131,6 +131,12 @@ def _with_secant(hessian: Array, step: Array, change: Array) -> Array:
     return jnp.where((met > assumed / 4) & (met < 4 * assumed), hessian + update, hessian)
 
 
+def _step_size(step: Array, beta: Array, hessian: Array, count: Array, rows: int) -> Array:
+    """For the identity link, relative to the smaller means, which have the most curvature."""
+    unit = jnp.minimum(count, rows / jnp.diag(hessian).max())
+    return (jnp.abs(step) / jnp.maximum(unit, jnp.abs(beta))).max()
+
+
 def _start(model: Model, head: Data, scaling: Scaling, penalty: Penalty, count: Array) -> Array:
     beta = penalty.clip(jnp.zeros(scaling.size, count.dtype))
     if not model.intercept:
@@ -154,6 +160,8 @@ def minimize(
     scaling = find_scaling(ranges, data.row_weights(), penalty.l2, model.intercept)
     penalty, count = scaling.penalty(penalty), matmul(head.weights, head.y) / head.weights.sum()
 
+    noise, wanted = eps * rows**0.5 * (1 if identity else count), wanted & ~scaling.is_coarse()
+
     def evaluate(state: _State, beta: Array) -> tuple[Array, Array, Array]:
         """The gradient, the log-likelihood and the Hessian."""
 
@@ -173,7 +181,7 @@ def minimize(
         def row_sums(block: StandardBlock, eta: Array, rows: Data) -> tuple[Any, Array]:
             def value() -> Array:
                 # The last step is not evaluated, so it must have no boundary within reach.
-                margin = state.proposal.size * count * len(beta)
+                margin = jnp.abs(state.proposal.step).sum()
                 return total_log_density(
                     family, jnp.where(identity & (eta < margin), jnp.nan, eta), rows
                 )
@@ -221,8 +229,8 @@ def minimize(
         )
 
         factor = Factor(jnp.where(trusted, whiten.astype(dtype), jnp.nan))
-        step, target, found = newton_move(factor, gradient, beta, penalty, eps * rows**0.5)
-        size = jnp.abs(step).max() / (count if identity else 1)
+        step, target, found = newton_move(factor, gradient, beta, penalty, noise)
+        size = _step_size(step, beta, hessian, count, rows) if identity else jnp.abs(step).max()
         # The error left is about the step times the rate, which the last two steps show.
         rated = state.comparable & (state.length == 1)
         rate = jnp.where(rated, jnp.clip(size / last.size, 0.01, 0.9), 0.5)

@@ -48,6 +48,10 @@ class Scaling:
         """How far each standard column was moved. Its rounding error is eps times that, too."""
         return self._pad(jnp.abs(self.center) / self.scale, 0)
 
+    def is_coarse(self) -> Array:
+        """Whether some column is within a few roundings of a constant, which shifting hides."""
+        return (self.displacement() * jnp.finfo(self.scale.dtype).eps > 0.01).any()
+
     def penalty(self, penalty: Penalty) -> Penalty:
         l2 = self._pad(penalty.l2 / self.mean_weight / self.scale / self.scale, 0)
         if penalty.is_smooth:

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxopt_models._arrays import vecmat
 from jaxopt_models._regression.families import CanonicalFamily
 from jaxopt_models._regression.hessian import is_redundant
 from jaxopt_models._regression.line_search import Rows
@@ -22,7 +23,9 @@ class RankTest(NamedTuple):
     """Is Z diag(rows) Zᵀ + diag(ridge) singular?"""
 
     active: Array
+    due: Array  # whether no step may be taken before it
     done: Array  # whether the test of all the rows has been passed
+    is_last: Array  # whether it checks a fit that seems solved
     rows: Array
     ridge: Array
     signs: Array  # of the direction in which the user's parameters would diverge
@@ -34,7 +37,7 @@ def _stiff(problem: Problem) -> float:
 
 
 def first_test(problem: Problem, firth: bool) -> RankTest:
-    """The test of all the rows. Unless it is active, it waits for an ill-conditioned Hessian."""
+    """The test of all the rows. Unless it is due, it waits for an ill-conditioned Hessian."""
     penalty, scaling = problem.penalty, problem.design.scaling
     ridge = penalty.l2
     if not penalty.is_smooth:
@@ -43,11 +46,11 @@ def first_test(problem: Problem, firth: bool) -> RankTest:
         )
     if firth:
         ridge = jnp.zeros_like(ridge)  # the information itself must be definite
-    # A column that differs from a constant by a few roundings looks healthy once it is shifted.
-    coarse = (scaling.displacement() * jnp.finfo(ridge.dtype).eps > 0.01).any()
     return RankTest(
-        active=coarse | firth,
+        active=jnp.array(False),
+        due=scaling.is_coarse() | firth,
         done=jnp.array(False),
+        is_last=jnp.array(False),
         rows=problem.design.live,
         ridge=ridge,
         signs=jnp.zeros(len(scaling.scale) + 1, ridge.dtype),
@@ -76,10 +79,20 @@ def undetermined(scaling: Scaling, inverse_root: Array, norms: Array, rounding: 
     )
 
 
+def outside_null_space(problem: Problem, inverse_root: Array) -> Array:
+    """The rows that no diverging coefficient moves. Along the null space, R is huge."""
+    size = len(inverse_root)
+    mixture = vecmat(jnp.sqrt(jnp.arange(2, size + 2, dtype=inverse_root.dtype)), inverse_root)
+    return problem.design.live & (jnp.abs(problem.design.predictor(mixture)) < 100 * size)
+
+
 def examine(
-    family: CanonicalFamily, problem: Problem, beta: Array, rows: Rows
+    family: CanonicalFamily, problem: Problem, beta: Array, rows: Rows, floored: Array
 ) -> tuple[Array, Rows, RankTest]:
-    """The iterate to go on from, and a test that is active if the data look separated."""
+    """The iterate to go on from, and a test that is active if the data look separated.
+
+    `floored` says that the steps ended only because some rows' curvature was lost to rounding.
+    """
     penalty, live, escape = problem.penalty, problem.design.live, family.escape(problem.y)
     penalized = penalty.is_penalized()
 
@@ -110,11 +123,14 @@ def examine(
     # Rows that are further gone than those on the move need not move themselves.
     faded = (escape != 0) & (jnp.maximum(pull, jnp.abs(slope)) <= 2 * level)
     boxed = jnp.isfinite(wall(beta)) & jnp.isfinite(wall(-beta)) & (beta != 0)
-    heading = jnp.where(complete, beta, direction)
-    heading = jnp.where(jnp.abs(heading) > 1e-3 * jnp.abs(heading).max(), heading, 0)
+    heading = jnp.where(complete | floored, beta, direction)
+    unbounded = jnp.isinf(wall(heading))
+    heading = jnp.where(unbounded & (jnp.abs(heading) > 1e-3 * jnp.abs(heading).max()), heading, 0)
     test = RankTest(
-        active=complete | (receding & flat & jnp.isinf(room.min())),
+        active=complete | floored | (receding & flat & jnp.isinf(room.min())),
+        due=jnp.array(False),
         done=jnp.array(True),
+        is_last=floored,
         rows=live & ~(complete | gaining | faded),
         ridge=jnp.where(penalized | penalty.at_bound(beta) | boxed, _stiff(problem), 0 * beta),
         signs=_in_user_units(problem.design.scaling, heading, 1e-3),

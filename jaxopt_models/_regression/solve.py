@@ -33,8 +33,7 @@ def _lift_intercept(problem: Problem, parameters: Array) -> Array:
     """Raise the intercept by rounding error, so that a mean of 0 does not evaluate below 0."""
     design, scaling = problem.design, problem.design.scaling
     beta = scaling.standard(parameters)
-    magnitude = design.map_rows(lambda Z: (jnp.abs(Z) * jnp.abs(beta)[:, None]).sum(0), beta)
-    magnitude += 2 * (scaling.displacement() * jnp.abs(beta)).sum() + jnp.abs(problem.offset)
+    magnitude = problem.magnitude(beta) + 2 * (scaling.displacement() * jnp.abs(beta)).sum()
     shortfall = jnp.finfo(beta.dtype).eps * magnitude - problem.predictor(beta)
     return parameters.at[0].add(shortfall.max(where=design.live, initial=0))
 

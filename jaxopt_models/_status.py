@@ -150,6 +150,18 @@ class Result:
         return self.status == Status.SOLVED
 
 
+class Indexable(Result):
+    """A result whose batch can be indexed."""
+
+    def __getitem__(self, index: Any) -> Self:
+        if not self.status.shape:
+            raise TypeError("This is one result, not a batch.")
+        if not is_traced(index):
+            # NumPy refuses an index that is out of range, where JAX would clamp it.
+            index = tuple(axis[index] for axis in np.indices(self.status.shape))
+        return jax.tree.map(lambda a: a[index], self)
+
+
 def is_concrete(value: Any) -> bool:
     return isinstance(value, Array | np.ndarray) and not isinstance(value, jax.core.Tracer)
 

@@ -8,12 +8,13 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.patches import Patch
 
-from jaxopt_models._arrays import as_rows, as_vector
+from jaxopt_models._arrays import as_vector
 from jaxopt_models._preference.preferences import Preferences
 from jaxopt_models._preference.verdicts import Verdict, compare
+from jaxopt_models._regression.columns import named
 from jaxopt_models._regression.inference import Inference
 from jaxopt_models._regression.path import Path
-from jaxopt_models._regression.result import Fit, means_and_residuals
+from jaxopt_models._regression.result import Fit, means_and_residuals, observed_rows
 
 __all__ = ["plot_fit", "plot_path", "plot_residuals", "plot_verdicts"]
 
@@ -25,43 +26,99 @@ _COLORS = {
 }
 
 
-def _check_one_fit(fit: Fit) -> None:
+def _one_fit(fit: Fit | Inference) -> Fit:
+    fit = fit.fit if isinstance(fit, Inference) else fit
     if fit.intercept.ndim:
         raise ValueError(f"fit must be one fit, not a batch of shape {fit.intercept.shape}.")
     if not fit.ok:
         raise ValueError(f"fit has nothing to draw. {fit.status}")
+    return fit
 
 
-def plot_fit(fit: Fit | Inference, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
-    """The data and the fitted mean, for one variable. An `Inference` adds a 95% band."""
-    inference, fit = (fit, fit.fit) if isinstance(fit, Inference) else (None, fit)
-    if fit.coef.shape != (1,):
+def _literal(label: str) -> str:
+    return label.replace("$", r"\$")
+
+
+def plot_fit(
+    fit: Fit | Inference,
+    X: Any,
+    y: Any,
+    *,
+    offset: Any = None,
+    trials: Any = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The data and the fitted mean, for one variable. An `Inference` adds a 95% band.
+
+    With an offset there is no one curve, so it marks each row's own mean.
+    """
+    inference, fit = fit if isinstance(fit, Inference) else None, _one_fit(fit)
+    variables, has_formula = fit.columns.variables(), fit.columns.spec is not None
+    if len(variables if has_formula else fit.coef) != 1:
         raise ValueError(f"fit must be one fit of one variable, but coef is {fit.coef.shape}.")
-    _check_one_fit(fit)
-    u = np.asarray(as_rows("X", X, 1))[:, 0]
-    grid = np.linspace(np.nanmin(u), np.nanmax(u), 200)
+    data = observed_rows(fit, X, y, offset=offset, trials=trials)
+    u = np.asarray(data.X)[:, 0]
+    if has_formula:
+        source = y if isinstance(X, str) else X
+        u = np.asarray(
+            as_vector(
+                "X",
+                named("X", variables[0], source) if hasattr(source, "columns") else source,
+                len(u),
+            )
+        )
     ax = ax or plt.subplots(layout="constrained")[1]
-    ax.plot(u, as_vector("y", y, len(u)), "o", color="gray", fillstyle="none", label="data")
-    ax.plot(grid, fit.predict(grid), label="fitted mean")
-    if inference is not None and inference.ok:
-        ax.fill_between(grid, *inference.predict_interval(grid), alpha=0.2, label="95% interval")
-    ax.set(xlabel=fit.names[0] if fit.columns.names else "u", ylabel="y")
+    shares = (
+        data.y if data.trials is None else data.y / np.where(data.trials > 0, data.trials, np.nan)
+    )
+    ax.plot(u, shares, "o", color="gray", fillstyle="none", label="data")
+    if data.offset is not None:
+        ax.plot(u, means_and_residuals(fit, data, "response")[0], "_", label="fitted mean")
+    else:
+        grid = np.linspace(np.nanmin(u), np.nanmax(u), 200)
+        rows: Any = grid
+        if has_formula:
+            import pandas as pd  # which formulas need anyway
+
+            rows = pd.DataFrame({variables[0]: grid})
+        ax.plot(grid, fit.predict(rows), label="fitted mean")
+        if inference is not None and inference.ok:
+            ax.fill_between(
+                grid, *inference.predict_interval(rows), alpha=0.2, label="95% interval"
+            )
+    ax.set(
+        xlabel=_literal(variables[0]) if variables else "u",
+        ylabel="y" if data.trials is None else "y / trials",
+    )
     ax.legend()
     return ax
 
 
-def plot_residuals(fit: Fit, X: Any, y: Any, *, ax: Axes | None = None, **rows: Any) -> Axes:
-    """Pearson residuals against fitted means. `rows` may hold `offset` and `trials`.
+def plot_residuals(
+    fit: Fit | Inference,
+    X: Any,
+    y: Any,
+    *,
+    weights: Any = None,
+    offset: Any = None,
+    trials: Any = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Pearson residuals against fitted means.
 
     Residuals of counts and labels fall on curves whatever the fit, so it also draws their means
     in bins. Under a good model, 95% of those lie in the band.
     """
-    _check_one_fit(fit)
-    mean, residuals = map(np.asarray, means_and_residuals(fit, X, y, "pearson", **rows))
-    known = np.flatnonzero(np.isfinite(residuals))
-    bins = np.array_split(known[np.argsort(mean[known])], min(round(len(known) ** 0.5), 40))
-    centers, averages = ([values[rows].mean() for rows in bins] for values in (mean, residuals))
-    band = 1.96 / np.sqrt([len(rows) for rows in bins])
+    fit = _one_fit(fit)
+    data = observed_rows(fit, X, y, weights=weights, offset=offset, trials=trials)
+    columns = np.array([*means_and_residuals(fit, data, "pearson"), data.row_weights()], float)
+    mean, residuals, weights = columns[:, np.isfinite(columns).all(0) & (columns[2] > 0)]
+    # Bins are ranges of the mean, so that the order of tied rows cannot matter.
+    edges = np.quantile(mean, np.linspace(0, 1, min(round(len(mean) ** 0.5), 40) + 1)[1:-1])
+    bins = np.unique(np.searchsorted(edges, mean), return_inverse=True)[1]
+    sizes = np.bincount(bins, weights)
+    centers, averages = (np.bincount(bins, weights * a) / sizes for a in (mean, residuals))
+    band = 1.96 / np.sqrt(sizes)
     ax = ax or plt.subplots(layout="constrained")[1]
     ax.plot(mean, residuals, ".", color="lightgray", label="rows", zorder=0, rasterized=True)
     ax.fill_between(centers, -band, band, alpha=0.2, label="95% band for a bin")
@@ -78,7 +135,7 @@ def plot_path(path: Path, *, ax: Axes | None = None) -> Axes:
     name = "l1" if np.ptp(path.l1) > 0 else "l2"
     ax = ax or plt.subplots(layout="constrained")[1]
     for label, coef in zip(path.fits.names, np.asarray(path.fits.coef).T, strict=True):
-        ax.plot(getattr(path, name), coef, label=label.replace("$", r"\$"))
+        ax.plot(getattr(path, name), coef, label=_literal(label))
     ax.set(xlabel=name, ylabel="coefficient", xscale="log")
     if len(path.fits.names) <= 10:
         ax.legend(ax.lines, [str(line.get_label()) for line in ax.lines])

@@ -1,99 +1,116 @@
-"""The names of X's columns: from a data frame, or from a formula through formulaic."""
+"""The names of X's columns, from a data frame or a formula, and finding them again in new data."""
 
 import dataclasses
-import warnings
 from typing import Any
 
 import jax
 import numpy as np
 
-
-def _names_of(X: Any) -> tuple[str, ...] | None:
-    """The names of a frame or a series, unless they are only positions."""
-    names = list(X.columns) if hasattr(X, "columns") else [getattr(X, "name", None)]
-    return tuple(map(str, names)) if any(isinstance(n, str) and n for n in names) else None
+from jaxopt_models._arrays import as_vector
+from jaxopt_models._status import is_traced
 
 
-def _evaluate(spec: Any, frame: Any) -> Any:
-    """A formula's matrices, and a function that gives one as an array with all the frame's rows."""
-    try:
-        import formulaic
-    except ImportError as error:
-        raise ImportError("Formulas need formulaic: install jaxopt-models[formula].") from error
-    if not hasattr(frame, "columns"):
-        raise ValueError(f"A formula needs a data frame, not {type(frame).__name__}.")
-    if hasattr(frame, "reset_index"):
-        frame = frame.reset_index(drop=True)  # formulaic drops rows by label, and labels can repeat
-    dropped: set[int] = set()
-    try:
-        # A category that the fit never saw would silently count as the reference category.
-        with warnings.catch_warnings(action="error", category=formulaic.errors.DataMismatchWarning):
-            # Unlike `model_matrix`, this reports the rows that a two-sided formula drops.
-            materializer = formulaic.materializers.FormulaMaterializer.for_data(frame)(frame)
-            matrices = materializer.get_model_matrix(spec, drop_rows=dropped, output="numpy")
-    except (formulaic.errors.FormulaicError, formulaic.errors.DataMismatchWarning) as error:
-        raise ValueError(f"The formula does not suit this frame: {error}") from None
+def _names(labels: Any) -> tuple[str, ...] | None:
+    """None if the labels are only positions."""
+    return tuple(map(str, labels)) if any(isinstance(n, str) and n for n in labels) else None
 
-    def with_missing_rows(matrix: Any) -> np.ndarray:
-        array = np.full((len(frame), matrix.shape[1]), np.nan)
-        array[np.delete(np.arange(len(frame)), sorted(dropped))] = matrix
-        return array
 
-    return matrices, with_missing_rows
+def _labels(X: Any) -> list[Any]:
+    return list(X.columns) if hasattr(X, "columns") else [getattr(X, "name", None)]
+
+
+def named(name: str, value: Any, frame: Any) -> Any:
+    """`value`, or the column of the frame that it names."""
+    if not isinstance(value, str):
+        return value
+    if value not in getattr(frame, "columns", ()):
+        raise ValueError(f"{name} names the column {value!r}, but no frame with it was given.")
+    return frame[value]
 
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class Columns:
-    """How to find a fit's columns in new data."""
+    """How a fit's X was made."""
 
     names: tuple[str, ...] | None = None
     spec: Any = dataclasses.field(default=None, repr=False)  # a formula's encoding
+    vectors: tuple[tuple[str, str], ...] = ()  # the columns that gave weights, offset or trials
 
     def select(self, X: Any) -> Any:
         """X with the fit's columns, in the fit's order."""
-        given = _names_of(X) if hasattr(X, "columns") else None
-        if self.names is None or given is None or (given == self.names and self.spec is None):
+        if self.names is None:
             return X
+        if hasattr(X, "to_frame"):  # a series: a row if its index names the columns
+            index = getattr(X, "index", ())
+            is_row = all(name in index for name in self.variables())
+            X = X.to_frame().T.infer_objects() if is_row else X.to_frame()
         if self.spec is not None:
-            matrix, as_array = _evaluate(self.spec, X)
-            return (
-                as_array(matrix)[:, -len(self.names) :] if self.names else as_array(matrix)[:, :0]
+            from jaxopt_models._regression.formula import encode
+
+            matrix = encode(self.spec, X)[0]
+            return matrix[:, matrix.shape[1] - len(self.names) :]
+        given = _names(_labels(X))
+        if given is None or given == self.names:
+            return X
+        if missing := [name for name in self.names if name not in given]:
+            raise ValueError(
+                f"X lacks these columns of the fit: {', '.join(missing)}. "
+                "To match columns by position, pass an array."
             )
-        if set(self.names) <= set(given):
-            return X[[X.columns[given.index(name)] for name in self.names]]
-        if any(
-            name in self.names and self.names[i : i + 1] != (name,) for i, name in enumerate(given)
-        ):
-            missing = ", ".join(name for name in self.names if name not in given)
-            raise ValueError(f"X lacks these columns of the fit: {missing}.")
-        return X
+        return X[[X.columns[given.index(name)] for name in self.names]]
+
+    def variables(self) -> list[str]:
+        """The columns of a frame that it reads."""
+        return list(self.names or ()) if self.spec is None else sorted(self.spec.required_variables)
+
+    def vector(self, name: str, value: Any, frame: Any) -> Any:
+        """`value`, or if that is None the column that the fit took it from."""
+        return named(name, dict(self.vectors).get(name) if value is None else value, frame)
+
+
+def _check_complete(missing: list[str], matrices: list[np.ndarray], weights: Any) -> None:
+    incomplete = np.any([np.isnan(matrix).any(1) for matrix in matrices], 0)
+    if weights is not None and not is_traced(weights):
+        incomplete &= (
+            np.asarray(as_vector("weights", weights, len(incomplete), broadcast=True)) != 0
+        )
+    if incomplete.any() and not is_traced(weights):
+        where = ", ".join(missing) or "a term of the formula"
+        raise ValueError(
+            f"The frame has missing values (NaN) in {where}. "
+            f"Drop those {incomplete.sum()} rows, or give them zero weight."
+        )
 
 
 def read_columns(
-    X: Any, y: Any, vectors: dict[str, Any]
+    X: Any, y: Any, vectors: dict[str, Any], known: Columns | None = None
 ) -> tuple[Any, Any, dict[str, Any], Columns, bool]:
     """X, y and the other vectors as numbers; X's columns; and whether an intercept is allowed.
 
-    X may be a formula. Then y is its frame, and a vector may be the name of a column.
+    X may be a formula. Then y is its frame, and a vector may be the name of a column. The `known`
+    columns of an earlier fit keep their encoding.
     """
-    if not isinstance(X, str):
-        return X, y, vectors, Columns(_names_of(X)), True
-    frame = y
-    matrices, as_array = _evaluate(X, frame)
-    if not hasattr(matrices, "lhs") or matrices.lhs.shape[1] != 1:
-        raise ValueError(f"The formula must have one numeric response before '~', not {X!r}.")
-    for name, value in vectors.items():
-        if isinstance(value, str) and value not in frame.columns:
-            raise ValueError(f"{name} names the column {value!r}, which the frame lacks.")
-    vectors = {name: frame[v] if isinstance(v, str) else v for name, v in vectors.items()}
-    spec = matrices.rhs.model_spec
+    frame, is_formula = (y, True) if isinstance(X, str) else (X, False)
+    sources = tuple((name, v) for name, v in vectors.items() if isinstance(v, str))
+    vectors = {name: (known or Columns()).vector(name, v, frame) for name, v in vectors.items()}
+    if not is_formula:
+        if known is not None:
+            return known.select(X), y, vectors, known, True
+        if sources:
+            raise ValueError(f"{sources[0][0]} can name a column only if X is a formula.")
+        return X, y, vectors, Columns(_names(_labels(X))), True
+
+    from jaxopt_models._regression.formula import encode, sides
+
+    response, terms = sides(X, frame)
+    y, _, missing = encode(response, frame)
+    if y.shape[1] != 1:
+        raise ValueError(f"The formula must have one numeric response, not {X!r}.")
+    if known is not None and known.spec is not None:
+        return known.select(frame), y, vectors, known, True
+    matrix, spec, also_missing = encode(terms, frame)
+    _check_complete(missing + also_missing, [y, matrix], vectors.get("weights"))
     intercept = "1" in spec.terms
-    columns = Columns(tuple(spec.column_names[intercept:]), spec)
-    return (
-        as_array(matrices.rhs)[:, intercept:],
-        as_array(matrices.lhs),
-        vectors,
-        columns,
-        intercept,
-    )
+    columns = Columns(tuple(spec.column_names[intercept:]), spec, sources)
+    return matrix[:, intercept:], y, vectors, columns, intercept

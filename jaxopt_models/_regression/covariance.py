@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jaxopt_models._arrays import differentiable_if, matmul, nan_unless
 from jaxopt_models._regression.data import Data
-from jaxopt_models._regression.families import PoissonIdentity
+from jaxopt_models._regression.families import Family, PoissonIdentity
 from jaxopt_models._regression.groups import number_groups
 from jaxopt_models._regression.hessian import ridge_in_basis
 from jaxopt_models._regression.likelihood import total_log_density
@@ -48,13 +48,26 @@ def _cluster_variance(
     number, count = number_groups(clusters, live)
     parts = problem.design.scaling.columns(rows.X, live) * (weights * scores)[None]
     totals = matmul(jax.ops.segment_sum(parts.T, number, len(number)), root.T)
-    groups, total = count.astype(scores.dtype), weights.sum()
+    groups = count.astype(scores.dtype)
+    total = jnp.where(rows.has_whole_weights(), weights.sum(), live.sum(dtype=scores.dtype))
     factor = groups / (groups - 1) * (total - 1) / jnp.maximum(total - freedom, 0)
     return factor * matmul(totals.T, totals)
 
 
+def _is_stationary(
+    problem: Problem, parameters: Array, root: Array, slope: Array, curvature: Array, family: Family
+) -> Array:
+    """Whether the optimum is within a tenth of a standard error, or what rounding allows."""
+    scaling, eps = problem.design.scaling, float(jnp.finfo(slope.dtype).eps)
+    distance = jnp.linalg.norm(matmul(root, problem.design.gradient(problem.weights * slope)))
+    unit = problem.mean_count() if isinstance(family, PoissonIdentity) else 1
+    extent = ((jnp.abs(scaling.center) + scaling.scale) * jnp.abs(parameters[1:])).sum()
+    error = 10 * min(eps**0.5, 1e-5) * unit + 8 * eps * (extent + jnp.abs(parameters[0]))
+    return distance <= 0.1 / jnp.sqrt(scaling.mean_weight) + error * jnp.sqrt(curvature.sum())
+
+
 def wald(fit: Fit, rows: Data, clusters: Array | None, kind: str) -> Wald:
-    model, (parameters, ridge, caveat) = fit.model, fit.details
+    model, (parameters, ridge, caveat, *_) = fit.model, fit.details
     family, separated = model.family, fit.status == Status.SEPARATED
     parameters, ridge, rows = differentiable_if(fit.ok, (parameters, ridge, rows.weighted_rows()))
     data, constant = rows.as_proportions()
@@ -89,9 +102,14 @@ def wald(fit: Fit, rows: Data, clusters: Array | None, kind: str) -> Wald:
         middle = matmul(matmul(middle, variance), middle) / scaling.mean_weight
 
     value = fit.log_likelihood - constant
-    mismatch = jnp.abs(total_log_density(family, eta, data) - value)
-    # Complete separation is proved long before its rows have faded.
-    same = (mismatch <= eps**0.4 * (1 + jnp.abs(value))) | (separated & (jnp.abs(value) < 1))
+    same = jnp.abs(total_log_density(family, eta, data) - value) <= eps**0.55 * (1 + jnp.abs(value))
+    if not isinstance(family, PoissonIdentity):
+        # Complete separation is proved long before its rows have faded.
+        margins = family.escape(problem.y) * (eta - problem.offset)
+        same |= separated & jnp.all(margins > 0, where=problem.design.live)
+    if not model.firth:
+        stationary = _is_stationary(problem, parameters, root, slope, curvature, family)
+        same &= stationary | ~fit.ok | (caveat != Status.SOLVED) | singular
     code = first_status(
         (~fit.ok & ~separated, fit.status.code),
         (~same, Status.OTHER_DATA),

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxopt_models._arrays import as_rows, as_vector
-from jaxopt_models._regression.families import Family, log_binomial
+from jaxopt_models._regression.families import Family, binomial_saturated
 from jaxopt_models._status import Status, first_status
 
 
@@ -42,14 +42,18 @@ class Data(NamedTuple):
         """The data without whatever the rows of zero weight hold."""
         return self if self.weights is None else self.keep_rows(self.weights != 0)
 
+    def has_whole_weights(self) -> Array:
+        """Whether the weights can be numbers of repeated rows."""
+        return (self.row_weights() == jnp.round(self.row_weights())).all()
+
     def as_proportions(self) -> tuple["Data", Array | float]:
-        """Binomial counts as weighted proportions, and what that takes from the log-likelihood."""
+        """Binomial counts as weighted proportions, and the likelihood's missing constant."""
         if self.trials is None:
             return self, 0.0
         counted = (self.y >= 0) & (self.y <= self.trials) & (self.trials < jnp.inf)
         X, y, weights, offset, trials = self.keep_rows(counted)
         proportions = y / jnp.where(trials > 0, trials, 1)
-        constant = (weights * log_binomial(trials, y)).sum()
+        constant = (weights * binomial_saturated(trials, y)).sum()
         return Data(X, proportions, weights * trials, offset), constant
 
 

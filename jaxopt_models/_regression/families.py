@@ -54,12 +54,10 @@ def _poisson_saturated(y: Array) -> Array:
     return _poisson_log_density(y, jnp.log(jnp.where(y > 0, y, 1)), y)
 
 
-def log_binomial(trials: Array, successes: Array) -> Array:
-    """log C(trials, successes), as an entropy and a small remainder, so nothing huge cancels."""
-    failures, total = trials - successes, jnp.where(trials > 0, trials, 1)
-    entropy = -trials * (_x_log_x(successes / total) + _x_log_x(failures / total))
-    parts = _poisson_saturated(jnp.stack([successes, failures, trials]))
-    return entropy + parts[0] + parts[1] - parts[2]
+def binomial_saturated(trials: Array, successes: Array) -> Array:
+    """The binomial log-density at the chance successes / trials."""
+    parts = _poisson_saturated(jnp.stack([successes, trials - successes, trials]))
+    return parts[0] + parts[1] - parts[2]
 
 
 @jax.tree_util.register_static
@@ -99,6 +97,22 @@ class Logistic:
     def escape(self, y: Array) -> Array:
         """The direction (±1, or 0 for none) in which a row's likelihood rises for ever."""
         return (y == 1).astype(y.dtype) - (y == 0).astype(y.dtype)
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Binomial(Logistic):
+    """The same, less the saturated log-density, whose rounding many trials would magnify."""
+
+    def log_density(self, eta: Array, y: Array) -> Array:
+        chance = self.mean(eta)
+        close = jnp.abs(chance - y) < jnp.minimum(y, 1 - y) / 2
+        share, gap = jnp.where(close, y, 0.5), jnp.where(close, chance - y, 0)
+        near = share * jnp.log1p(gap / share) + (1 - share) * jnp.log1p(-gap / (1 - share))
+        return jnp.where(close, near, super().log_density(eta, y) - super().saturated(y))
+
+    def saturated(self, y: Array) -> Array:
+        return jnp.zeros_like(y)
 
 
 @jax.tree_util.register_static

@@ -2,35 +2,41 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxopt_models._arrays import as_vector
+from jaxopt_models._regression.columns import named
+from jaxopt_models._regression.data import Data
+from jaxopt_models._status import is_traced
 
 
-def as_groups(name: str, labels: Any, rows: int, frame: Any) -> Any:
+def as_groups(name: str, labels: Any, data: Data, frame: Any) -> Any:
     """Numbers for labels of any kind. A string names a column of a formula's frame."""
-    if isinstance(labels, str):
-        if labels not in getattr(frame, "columns", ()):
-            raise ValueError(
-                f"{name} names the column {labels!r}, which needs a formula and a frame with it."
-            )
-        labels = frame[labels]
     if labels is None:
         return None
-    if not isinstance(labels, jax.core.Tracer):
-        # Numbering them here keeps text, and identifiers too long for 32 bits, apart.
-        labels = np.asarray(labels)
-        try:
-            distinct, labels = np.unique(labels, return_inverse=True)
-            missing = any(label is None or label != label for label in distinct)
-        except TypeError:
-            missing = True
-        if missing:
-            raise ValueError(f"{name} holds a missing label, or mixes text and numbers.")
-    return as_vector(name, labels, rows)
+    labels, rows = named(name, labels, frame), len(data.y)
+    if is_traced(labels):
+        return as_vector(name, labels, rows)
+    # Numbering them here keeps text, and identifiers too long for 32 bits, apart.
+    labels = np.asarray(labels)
+    if labels.shape not in ((rows,), (rows, 1)):
+        raise ValueError(f"{name} must have shape ({rows},), not {labels.shape}.")
+    live = np.ones(rows, bool)
+    if data.weights is not None and not is_traced(data.weights):
+        live = np.asarray(data.weights) != 0
+    numbers = np.zeros(rows, np.int32)
+    try:
+        distinct, numbers[live] = np.unique(labels.ravel()[live], return_inverse=True)
+        missing = any(label is None or label != label for label in distinct.tolist())
+    except TypeError:
+        missing = True
+    if missing:
+        raise ValueError(f"{name} holds a missing label, or mixes text and numbers.")
+    if len(distinct) == 1:
+        raise ValueError(f"{name} must hold at least two different labels.")
+    return numbers
 
 
 def number_groups(labels: Array | None, live: Array) -> tuple[Array, Array]:

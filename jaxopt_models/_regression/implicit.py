@@ -102,12 +102,12 @@ def _identity_parameters(optimum: Optimum, inputs: Inputs) -> Array:
 
 
 @jax.custom_jvp
-def _gate(ok: Array, value: Array) -> Array:
+def gate(ok: Array, value: Array) -> Array:
     """Like `differentiable_if`, but a value that a batch shares stays shared."""
     return value
 
 
-_gate.defjvps(None, lambda tangent, _, ok, value: jnp.where(ok, tangent, 0))
+gate.defjvps(None, lambda tangent, _, ok, value: jnp.where(ok, tangent, 0))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
@@ -126,7 +126,7 @@ def _(model: Model, _fall_back: bool, primals: Any, tangents: Any) -> tuple[Solu
     solution = run(*inputs, start, code)
 
     def attach(inputs: Inputs) -> Solution:
-        inputs = jax.tree.map(functools.partial(_gate, solution.code == Status.SOLVED), inputs)
+        inputs = jax.tree.map(functools.partial(gate, solution.code == Status.SOLVED), inputs)
         if isinstance(model.family, PoissonIdentity):
             parameters = _identity_parameters(solution.optimum, inputs)
         else:

@@ -10,16 +10,17 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy import special
 
-from jaxopt_models._arrays import as_scalar, cast, matmul, nan_unless
+from jaxopt_models._arrays import as_scalar, matmul, nan_unless
 from jaxopt_models._batching import map_in_pieces
-from jaxopt_models._regression.columns import Columns, read_columns
+from jaxopt_models._regression.columns import Columns
 from jaxopt_models._regression.covariance import KINDS, wald
-from jaxopt_models._regression.data import Data, as_data
+from jaxopt_models._regression.data import Data
 from jaxopt_models._regression.groups import as_groups
 from jaxopt_models._regression.implicit import member_bytes
-from jaxopt_models._regression.result import Fit, new_rows
+from jaxopt_models._regression.result import Fit, new_rows, observed_rows
 from jaxopt_models._regression.summary import Table, summarize
 from jaxopt_models._status import (
+    Indexable,
     Result,
     Status,
     StatusArray,
@@ -42,7 +43,7 @@ class Kind(str):
 
 
 @chex.dataclass(frozen=True, mappable_dataclass=False, repr=False)
-class Inference(Result):
+class Inference(Indexable):
     """Wald inference. Parameters are in the order of `names`: any intercept, then the coefficients.
 
     Where Wald's theory does not hold, `status` says why, and the errors and intervals are NaN.
@@ -106,7 +107,7 @@ class Inference(Result):
         return self.parameters - half, self.parameters + half
 
     def predict_interval(
-        self, X: Any, *, offset: Any = 0.0, level: Any = 0.95
+        self, X: Any, *, offset: Any = None, level: Any = 0.95
     ) -> tuple[Array, Array]:
         """The lower and the upper end of a confidence interval for the mean at each row of X."""
         X, offset = new_rows(self.fit, X, offset)
@@ -176,16 +177,8 @@ def infer(
         raise ValueError(f"covariance must be one of {', '.join(KINDS)}, not {covariance!r}.")
     if (kind == "clustered") != (clusters is not None):
         raise ValueError("clusters must be given for covariance='clustered', and only for that.")
-    vectors = {"weights": weights, "offset": offset, "trials": trials}
-    matrix, response, vectors, *_ = read_columns(
-        X if isinstance(X, str) else fit.columns.select(X), y, vectors
-    )
-    data = cast(as_data(matrix, response, **vectors), fit.coef.dtype)
-    if data.X.shape[1] != fit.coef.shape[-1]:
-        raise ValueError(
-            f"X must have the fit's {fit.coef.shape[-1]} columns, not {data.X.shape[1]}."
-        )
-    clusters = as_groups("clusters", clusters, len(data.y), y)
+    data = observed_rows(fit, X, y, weights=weights, offset=offset, trials=trials)
+    clusters = as_groups("clusters", clusters, data, y)
     inference = _infer(dataclasses.replace(fit, columns=Columns()), data, clusters, kind)
     raise_if_invalid(inference.status.code)
     return dataclasses.replace(inference, fit=fit)
@@ -206,17 +199,23 @@ def likelihood_ratio_test(full: Fit, reduced: Fit) -> LikelihoodRatio:
 
     It is valid under separation too, where Wald's test of a diverging coefficient is not.
     """
+    if not (isinstance(full, Fit) and isinstance(reduced, Fit)):
+        raise ValueError("full and reduced must each be a Fit. An Inference holds its own as .fit.")
     if full.model.family != reduced.model.family:
-        raise ValueError("full and reduced must have the same link.")
+        raise ValueError(
+            "full and reduced must have the same link, and both or neither have trials."
+        )
     statistic = 2 * (full.log_likelihood - reduced.log_likelihood)
     sizes = [(f.details.ridge < jnp.inf).sum(-1) + int(f.model.intercept) for f in (full, reduced)]
+    totals = full.details.total_weight, reduced.details.total_weight
+    same_rows = jnp.abs(totals[0] - totals[1]) <= 4 * jnp.finfo(statistic.dtype).eps * totals[0]
     freedom = sizes[0] - sizes[1]
-    rounding = float(jnp.finfo(statistic.dtype).eps) ** 0.5 * (1 + jnp.abs(full.log_likelihood))
+    rounding = float(jnp.finfo(statistic.dtype).eps) ** 0.7 * (1 + jnp.abs(full.log_likelihood))
     code = first_status(
         *((jnp.isnan(fit.log_likelihood), fit.status.code) for fit in (full, reduced)),
         (full.model.firth or reduced.model.firth, Status.PENALIZED),
         *((f.details.caveat != Status.SOLVED, f.details.caveat) for f in (full, reduced)),
-        ((freedom <= 0) | (statistic < -rounding), Status.NOT_NESTED),
+        ((freedom <= 0) | (statistic < -rounding) | ~same_rows, Status.NOT_NESTED),
     )
     raise_if_invalid(code)
     statistic = jnp.maximum(statistic, 0)

@@ -16,7 +16,13 @@ from jaxopt_models._arrays import (
     nan_unless,
 )
 from jaxopt_models._regression.data import Data, as_data, finite_rows, vectors_status
-from jaxopt_models._regression.families import Family, Logistic, PoissonIdentity, poisson_family
+from jaxopt_models._regression.families import (
+    Binomial,
+    Family,
+    Logistic,
+    PoissonIdentity,
+    poisson_family,
+)
 from jaxopt_models._status import Status, first_failure, first_status, raise_if_invalid
 
 
@@ -123,4 +129,9 @@ def logistic_log_likelihood(
     >>> float(logistic_log_likelihood([1000.0], 0.0, [[1.0], [2.0]], [0, 1]))
     -1000.0
     """
-    return _evaluate(Logistic(), coef, intercept, as_data(X, y, weights, offset, trials))
+    return _evaluate(
+        Logistic() if trials is None else Binomial(),
+        coef,
+        intercept,
+        as_data(X, y, weights, offset, trials),
+    )

@@ -14,6 +14,7 @@ from jaxopt_models._batching import varying_like
 from jaxopt_models._regression.columns import Columns
 from jaxopt_models._regression.families import PoissonIdentity, family_of
 from jaxopt_models._regression.fit import finish, lean_first
+from jaxopt_models._regression.implicit import gate
 from jaxopt_models._regression.penalty import NO_L1
 from jaxopt_models._regression.problem import standardize
 from jaxopt_models._regression.result import Fit
@@ -32,7 +33,7 @@ class Path:
 
 
 class Grid(NamedTuple):
-    """The penalties of each fit. With `shares`, a NaN is that share of the largest useful l1."""
+    """The penalties of each fit. With `shares`, −1 means that share of the largest useful l1."""
 
     l1: Any
     l2: Any
@@ -64,7 +65,7 @@ def as_path(
         if is_concrete(smallest) and not 0 < smallest <= 1:
             raise ValueError(f"smallest must be a fraction in (0, 1], not {smallest}.")
         shares = smallest ** np.linspace(0, 1, as_count("length", length))
-        l1 = np.full(len(shares), np.nan)
+        l1 = np.full(len(shares), -1.0)
     l1, l2 = _as_values("l1", 0.0 if l1 is None else l1, columns), _as_values("l2", l2, columns)
     count = max(len(l1), len(l2))
     if {len(l1), len(l2)} - {1, count}:
@@ -75,15 +76,23 @@ def as_path(
 
 def _largest_l1(task: Task, empty: Fit) -> Array:
     """The steepest slope of the likelihood, in a direction that the bounds allow."""
-    data, penalty = task.data.as_proportions()[0], task.penalty
+    data = jax.tree.map(functools.partial(gate, empty.ok), task.data)
+    data, penalty = data.as_proportions()[0], task.penalty
     problem = standardize(data, penalty, Scaling.none(empty.coef))
     eta = problem.predictor(empty.details.parameters)
-    slope = task.model.family.slope_and_curvature(eta, problem.y)[0]
-    gradient = problem.design.gradient(problem.weights * jnp.nan_to_num(slope))[1:]
+    identity = isinstance(task.model.family, PoissonIdentity)
+    held = identity & (problem.y == 0) & (eta < 1e-4 * problem.mean_count())
+    slope = task.model.family.slope_and_curvature(
+        jnp.where(identity & (problem.y == 0), 1, eta), problem.y
+    )[0]
+    pulls = problem.weights * slope
+    # Rows whose mean is held at 0 bear what the intercept cannot balance.
+    pulls -= jnp.where(held, pulls.sum() / jnp.maximum(held.sum(dtype=eta.dtype), 1), 0)
+    gradient = problem.design.gradient(pulls)[1:]
     allowed = jnp.where(gradient > 0, empty.coef > penalty.lower, empty.coef < penalty.upper)
     # The margin keeps rounding from releasing a coefficient at the first value.
     margin = 1 + float(jnp.finfo(eta.dtype).eps) ** 0.5
-    return margin * jnp.abs(gradient).max(where=allowed & jnp.isfinite(gradient), initial=0)
+    return margin * jnp.where(allowed & jnp.isfinite(gradient), jnp.abs(gradient), 0).max(initial=0)
 
 
 @functools.partial(jax.jit, static_argnames="fall_back")
@@ -96,13 +105,13 @@ def follow(task: Task, grid: Grid, fall_back: bool) -> Path:
         if share is not None:
             # Any l1 this large gives the empty fit, which then shows the least that does.
             chosen = jnp.where(index == 0, jnp.finfo(dtype).max ** 0.5, top * share)
-            l1 = jnp.where(jnp.isnan(l1), chosen, l1)
+            l1 = jnp.where(l1 < 0, chosen, l1)
         if not penalty.is_smooth:
             penalty = penalty._replace(l1=jnp.broadcast_to(l1, shape))
         fit = run(task._replace(penalty=penalty, start=start), fall_back)
         if share is not None:
-            top = lax.cond(index == 0, _largest_l1, lambda *_: top, *lax.stop_gradient((task, fit)))
-            l1 = jnp.where(jnp.isnan(values[1].l1), top * share, values[1].l1)
+            top = lax.cond(index == 0, _largest_l1, lambda *_: top, task, fit)
+            l1 = jnp.where(values[1].l1 < 0, top * share, values[1].l1)
         return (lax.stop_gradient((fit.intercept, fit.coef)), top), Path(l1=l1, l2=l2, fits=fit)
 
     cold = jnp.full((), jnp.nan, dtype), jnp.full(shape, jnp.nan, dtype)

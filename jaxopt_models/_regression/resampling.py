@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from typing import Any
 
 import chex
@@ -11,7 +12,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxopt_models._arrays import as_count, as_key, differentiable_if, nan_unless
-from jaxopt_models._batching import map_in_pieces, select
+from jaxopt_models._batching import map_in_pieces, select, varying_like
+from jaxopt_models._regression.data import vectors_status
+from jaxopt_models._regression.draws import binomial, poisson
 from jaxopt_models._regression.families import PoissonIdentity, family_of
 from jaxopt_models._regression.fit import finish, lean_first
 from jaxopt_models._regression.groups import as_groups, number_groups
@@ -19,13 +22,18 @@ from jaxopt_models._regression.implicit import member_bytes
 from jaxopt_models._regression.path import Grid, Path, as_path, follow
 from jaxopt_models._regression.problem import standardize
 from jaxopt_models._regression.result import Fit
-from jaxopt_models._regression.scaling import Scaling
+from jaxopt_models._regression.scaling import Scaling, column_ranges
 from jaxopt_models._regression.task import Task, as_task, run
 from jaxopt_models._status import Result, Status, StatusArray, first_status, is_concrete
 
 
 def _units(task: Task, labels: Array | None) -> tuple[Array, Array]:
     return number_groups(labels, task.data.as_proportions()[0].row_weights() > 0)
+
+
+def _repeats_rows(task: Task) -> Array:
+    weights = task.data.row_weights()
+    return task.data.has_whole_weights() & (weights > 1).any() & jnp.isfinite(weights).all()
 
 
 def _with_weights(task: Task, weights: Array) -> Task:
@@ -38,17 +46,21 @@ def _bootstrap(
 ) -> Fit:
     weights, rows = task.data.row_weights(), len(task.data.y)
     unit, units = _units(task, clusters)
-    are_counts = (weights == jnp.round(weights)).all() & (weights > 1).any()
+    # A fault must not hide in a row that a replicate leaves out.
+    valid = vectors_status(task.model.family, task.data) == Status.SOLVED
+    valid &= column_ranges(
+        *lax.stop_gradient((task.data.X, task.data.as_proportions()[0].row_weights()))
+    ).finite
 
     def replicate(key: Array) -> Fit:
         picks = jax.random.randint(key, (rows,), 0, units, jnp.int32)
         drawn = (jnp.arange(rows, dtype=jnp.int32) < units).astype(weights.dtype)
         resampled = weights * jnp.zeros_like(weights).at[picks].add(drawn)[unit]
         if clusters is None and task.data.weights is not None:
-            counts = jax.random.poisson(key, jnp.where(are_counts, weights, 0))
-            resampled = jnp.where(are_counts, counts.astype(weights.dtype), resampled)
-        # An invalid weight must not hide in a row that is left out.
-        return run(_with_weights(task, jnp.where(weights > 0, resampled, weights)), fall_back)
+            resampled = jnp.where(
+                _repeats_rows(task), poisson(key, lax.stop_gradient(weights)), resampled
+            )
+        return run(_with_weights(task, jnp.where(valid, resampled, weights)), fall_back)
 
     return map_in_pieces(replicate, jax.random.split(key, replicates), member_bytes(task.data))
 
@@ -79,7 +91,7 @@ def bootstrap(
     (1000, 1) 0.2
     """
     task, columns = as_task(family_of(link), X, y, **options)
-    clusters = as_groups("clusters", clusters, len(task.data.y), y)
+    clusters = as_groups("clusters", clusters, task.data, y)
     arguments = clusters, as_key(key), as_count("replicates", replicates)
     fits = lean_first(_bootstrap, lambda fits: fits.ok, task, *arguments)
     return finish(fits, columns)
@@ -90,7 +102,7 @@ class CrossValidation(Result):
     """Held-out scores along a path. A score is a log-likelihood for each unit of weight."""
 
     path: Path  # on all the rows
-    fold_scores: Array  # (folds, values); NaN where a fold's fit failed
+    fold_scores: Array  # (folds, values); NaN where a fold is empty or its fit failed
     score: Array
     standard_error: Array
     best: Array  # the index of the best score, or −1 if no score is finite
@@ -127,20 +139,32 @@ def _cross_validate(
     fold = (jnp.argsort(jnp.argsort(order)) % folds)[unit]
     total = weights.sum()
 
-    def fit_and_score(carry: Grid, number: Array) -> tuple[Grid, Any]:
+    def fit_and_score(carry: tuple[Grid, Array], number: Array) -> tuple[Any, Any]:
         """The first turn holds nothing out, and sets the penalties for the others."""
+        grid, undealt = carry
         held = jnp.where(fold == number, weights, 0)
+        if groups is None and task.data.weights is not None:
+            chance = jnp.where(number < 0, 0, 1 / (folds - number).astype(weights.dtype))
+            copies = binomial(
+                jax.random.fold_in(key, number + 1), undealt, jnp.full_like(held, chance)
+            )
+            held, undealt = jnp.where(_repeats_rows(task), copies, held), undealt - copies
         # The likelihood is a sum, so the same strength on fewer rows takes a smaller penalty.
         share = 1 - held.sum() / total
-        l1, l2 = carry.l1 * share, carry.l2 * share
-        path = follow(_with_weights(task, weights - held), Grid(l1, l2, carry.shares), fall_back)
-        carry = select(number < 0, carry._replace(l1=path.l1), carry)
-        return carry, (path, _held_out(task, path.fits, held), held.sum())
+        scaled = Grid(grid.l1 * share, grid.l2 * share, grid.shares)
+        path = follow(_with_weights(task, weights - held), scaled, fall_back)
+        grid = select(number < 0, grid._replace(l1=path.l1), grid)
+        return (grid, undealt), (path, _held_out(task, path.fits, held), held.sum())
 
-    paths, values, sizes = lax.scan(fit_and_score, grid, jnp.arange(-1, folds, dtype=fold.dtype))[1]
+    copies = lax.stop_gradient(jnp.where(_repeats_rows(task), weights, 0))
+    start = varying_like((grid, copies), task, key, groups)
+    _, (paths, values, sizes) = lax.scan(
+        fit_and_score, start, jnp.arange(-1, folds, dtype=fold.dtype)
+    )
     path, values, sizes = jax.tree.map(lambda a: a[0], paths), values[1:], sizes[1:, None]
-    fold_scores, score = values / sizes, values.sum(0) / total
-    variance = (sizes / total * (fold_scores - score[None]) ** 2).sum(0) / (folds - 1)
+    fold_scores, score = values / jnp.where(sizes > 0, sizes, 1), values.sum(0) / total
+    spread = (sizes / total * (fold_scores - score[None]) ** 2).sum(0)
+    variance = spread / ((sizes > 0).sum(dtype=spread.dtype) - 1)
     usable = jnp.isfinite(score) & path.fits.ok
     best = jnp.where(usable.any(), jnp.argmax(jnp.where(usable, score, -jnp.inf)), -1)
     fit = path.fits[best]
@@ -151,7 +175,7 @@ def _cross_validate(
     coef, intercept, value = nan_unless(usable.any(), (fit.coef, fit.intercept, fit.log_likelihood))
     return CrossValidation(
         path=path,
-        fold_scores=fold_scores,
+        fold_scores=nan_unless(sizes > 0, fold_scores),
         score=score,
         standard_error=jnp.sqrt(variance),
         best=best,
@@ -180,7 +204,8 @@ def cross_validate(
 
     Args:
         key: a JAX random key, which deals the rows into folds.
-        groups: (m,) labels. Rows with the same label are held out together.
+        groups: (m,) labels. Rows with the same label are held out together. Without them,
+            whole-number weights count as repeated rows, and each copy is dealt by itself.
 
     The other arguments are those of `fit_path`. With `l1=0` it scores the unpenalised model.
 
@@ -191,13 +216,12 @@ def cross_validate(
     (1, [True, False, False, False])
     """
     task, grid, columns = as_path(link, X, y, l1, l2, length, smallest, options)
-    rows = len(task.data.y)
-    groups = as_groups("groups", groups, rows, y)
-    units = len(np.unique(groups)) if is_concrete(groups) else rows
+    groups, units = as_groups("groups", groups, task.data, y), math.inf
+    if is_concrete(groups) or (groups is None and task.data.weights is None):
+        units = len(task.data.y) if groups is None else int(groups.max()) + 1
     if not 2 <= as_count("folds", folds) <= units:
-        raise ValueError(
-            f"folds must be from 2 to {units}, the number of rows or groups, not {folds}."
-        )
+        most = "" if units == math.inf else f" to {units}, the number of rows or groups"
+        raise ValueError(f"folds must be from 2{most}, not {folds}.")
     arguments = grid, groups, as_key(key), int(folds)
     result = lean_first(
         _cross_validate, lambda r: ~np.isnan(r.score) & r.path.fits.ok, task, *arguments

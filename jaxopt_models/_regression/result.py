@@ -5,14 +5,15 @@ from typing import Any, NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxopt_models._arrays import as_rows, as_vector, cast, differentiable_if, nan_unless
 from jaxopt_models._regression.columns import Columns, read_columns
-from jaxopt_models._regression.data import as_data
-from jaxopt_models._regression.families import Family, Logistic, Model
+from jaxopt_models._regression.data import Data, as_data
+from jaxopt_models._regression.families import Binomial, Family, Logistic, Model
 from jaxopt_models._regression.likelihood import linear_predictor
-from jaxopt_models._status import Result, StatusArray
+from jaxopt_models._status import Indexable, StatusArray, is_concrete
 
 
 class Details(NamedTuple):
@@ -21,10 +22,12 @@ class Details(NamedTuple):
     parameters: Array  # the intercept, then the coefficients; finite under separation too
     ridge: Array  # l2, or inf for a coefficient that is held at 0 or at a bound
     caveat: Array  # PENALIZED, ON_BOUNDARY or SOLVED
+    total_weight: Array
+    has_offset: Array
 
 
 @chex.dataclass(frozen=True, mappable_dataclass=False, repr=False)
-class Fit(Result):
+class Fit(Indexable):
     """A fitted model.
 
     Under separation the values are limits, some of them not finite. After any other failure they
@@ -45,15 +48,7 @@ class Fit(Result):
         """The name of each coefficient: from the frame or formula, or else x0, x1, …"""
         return self.columns.names or tuple(f"x{j}" for j in range(self.coef.shape[-1]))
 
-    def __getitem__(self, index: Any) -> "Fit":
-        """Members of a batch of fits."""
-        if self.intercept.ndim == 0:
-            raise TypeError("This is one fit, not a batch.")
-        return jax.tree.map(lambda a: a[index], self)
-
-    __iter__ = None
-
-    def predict(self, X: Any, *, offset: Any = 0.0) -> Array:
+    def predict(self, X: Any, *, offset: Any = None) -> Array:
         """The mean count, or P(y = 1), for each row of X; a batch of fits gives (..., rows)."""
         family, rows = self.model.family, new_rows(self, X, offset)
         return family.mean(_predictor(family, self.ok, self.coef, self.intercept, *rows))
@@ -62,7 +57,9 @@ class Fit(Result):
         self, X: Any, y: Any, *, kind: str = "deviance", offset: Any = None, trials: Any = None
     ) -> Array:
         """Each row's "deviance", "pearson" or "response" residual, without its weight."""
-        return means_and_residuals(self, X, y, kind, offset=offset, trials=trials)[1]
+        return means_and_residuals(
+            self, observed_rows(self, X, y, offset=offset, trials=trials), kind
+        )[1]
 
     def __repr__(self) -> str:
         fields = "coef", "intercept", "log_likelihood", "steps"
@@ -72,21 +69,31 @@ class Fit(Result):
 
 def new_rows(fit: Fit, X: Any, offset: Any) -> tuple[Any, Any]:
     """X and the offset at which to predict, as arrays."""
-    if isinstance(offset, str):
-        offset = X[offset]  # a column of the frame
-    X = as_rows("X", fit.columns.select(X), fit.coef.shape[-1])
-    return cast((X, as_vector("offset", offset, len(X), broadcast=True)), fit.coef.dtype)
+    matrix = as_rows("X", fit.columns.select(X), fit.coef.shape[-1])
+    offset = fit.columns.vector("offset", offset, X)
+    offset = as_vector("offset", 0.0 if offset is None else offset, len(matrix), broadcast=True)
+    return cast((matrix, offset), fit.coef.dtype)
 
 
-def means_and_residuals(
-    fit: Fit, X: Any, y: Any, kind: str, offset: Any = None, trials: Any = None
-) -> tuple[Array, Array]:
+def observed_rows(fit: Fit, X: Any, y: Any, **vectors: Any) -> Data:
+    """Data to hold a fit against, read as its own were."""
+    X, y, vectors, *_ = read_columns(X, y, vectors, fit.columns)
+    data = cast(as_data(as_rows("X", X, fit.coef.shape[-1]), y, **vectors), fit.coef.dtype)
+    if (
+        data.offset is None
+        and is_concrete(fit.details.has_offset)
+        and np.any(fit.details.has_offset)
+    ):
+        raise ValueError("offset must be given again, since the fit had one.")
+    if data.trials is None and isinstance(fit.model.family, Binomial):
+        raise ValueError("trials must be given again, since the fit had them.")
+    return data
+
+
+def means_and_residuals(fit: Fit, data: Data, kind: str) -> tuple[Array, Array]:
     if kind not in ("deviance", "pearson", "response"):
         raise ValueError(f"kind must be 'deviance', 'pearson' or 'response', not {kind!r}.")
-    X = X if isinstance(X, str) else fit.columns.select(X)
-    X, y, vectors, *_ = read_columns(X, y, {"offset": offset, "trials": trials})
-    X, y, _, offset, trials = cast(as_data(X, y, **vectors), fit.coef.dtype)
-    family, rows = fit.model.family, new_rows(fit, X, 0.0 if offset is None else offset)
+    family, rows, y, trials = fit.model.family, (data.X, data.row_offsets()), data.y, data.trials
     eta = _predictor(family, fit.ok, fit.coef, fit.intercept, *rows)
     y, trials = (
         jnp.broadcast_to(a, eta.shape) for a in (y, jnp.ones_like(y) if trials is None else trials)

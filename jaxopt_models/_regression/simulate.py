@@ -7,12 +7,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxopt_models._arrays import as_key, as_rows, as_scalar, as_vector, cast, float_dtype
+from jaxopt_models._regression.draws import binomial, poisson
 from jaxopt_models._regression.families import Family, Logistic, poisson_family
 from jaxopt_models._regression.likelihood import linear_predictor
 from jaxopt_models._status import is_concrete
-
-# JAX draws Poisson counts in float32, and its rejection test fails for means beyond about this.
-_LARGE_MEAN = 1e4
 
 
 def _means(family: Family, coef: Any, intercept: Any, X: Any, offset: Any) -> Array:
@@ -28,16 +26,6 @@ def _checked(draws: Array, valid: Array, message: str) -> Array:
     return jnp.where(valid, draws, jnp.nan)
 
 
-@jax.jit
-def _poisson(key: Array, mean: Array) -> Array:
-    keys, large = jax.random.split(key), mean > _LARGE_MEAN
-    exact = jax.random.poisson(keys[0], jnp.where((mean >= 0) & ~large, mean, 0))
-    # The Cornish-Fisher expansion, whose error in any probability is below 1 / mean.
-    z = jax.random.normal(keys[1], mean.shape, mean.dtype)
-    expanded = jnp.round(mean + jnp.sqrt(mean) * z + (z**2 - 1) / 6)
-    return jnp.where(large, expanded, exact.astype(mean.dtype))
-
-
 def simulate_poisson(
     key: Any, coef: Any, intercept: Any, X: Any, *, link: str, offset: Any = 0.0
 ) -> Array:
@@ -48,7 +36,7 @@ def simulate_poisson(
     """
     mean = _means(poisson_family(link), coef, intercept, X, offset)
     message = "coef, intercept, X and offset give a mean that is negative, NaN or infinite."
-    return _checked(_poisson(as_key(key), mean), (mean >= 0) & (mean < jnp.inf), message)
+    return _checked(poisson(as_key(key), mean), (mean >= 0) & (mean < jnp.inf), message)
 
 
 def simulate_logistic(
@@ -65,6 +53,6 @@ def simulate_logistic(
     else:
         trials = jnp.asarray(as_vector("trials", trials, len(chance), broadcast=True), chance.dtype)
         whole = (trials >= 0) & (trials == jnp.round(trials)) & (trials < jnp.inf)
-        draws = jax.random.binomial(key, jnp.where(whole, trials, 0), chance, dtype=chance.dtype)
+        draws = binomial(key, jnp.where(whole, trials, 0), jnp.nan_to_num(chance))
         draws = _checked(draws, whole, "trials must be whole numbers, at least 0.")
     return _checked(draws, ~jnp.isnan(chance), "coef, intercept, X or offset holds NaN.")

@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxopt_models._regression.families import Logistic, PoissonIdentity, PoissonLog
+from jaxopt_models._regression.families import Binomial, Logistic, PoissonIdentity, PoissonLog
 
 if TYPE_CHECKING:
     from jaxopt_models._regression.inference import Inference
 
 _TITLES = {
     Logistic: "Logistic regression",
+    Binomial: "Logistic regression, binomial counts",
     PoissonLog: "Poisson regression, log link",
     PoissonIdentity: "Poisson regression, identity link",
 }

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxopt_models._arrays import (
     as_scalar,
@@ -18,7 +19,7 @@ from jaxopt_models._arrays import (
 from jaxopt_models._regression.blocks import borrow, is_large
 from jaxopt_models._regression.columns import Columns, read_columns
 from jaxopt_models._regression.data import Data, as_data, vectors_status
-from jaxopt_models._regression.families import Family, Logistic, Model
+from jaxopt_models._regression.families import Binomial, Family, Logistic, Model
 from jaxopt_models._regression.implicit import differentiable_solve
 from jaxopt_models._regression.penalty import NO_L1, Penalty, as_penalty
 from jaxopt_models._regression.result import Details, Fit
@@ -67,7 +68,11 @@ def as_task(
     vectors = {"weights": weights, "offset": offset, "trials": trials}
     X, y, vectors, names, has_intercept = read_columns(X, y, vectors)
     data = as_data(X, y, **vectors)
-    model = Model(family, bool(fit_intercept) and has_intercept, bool(firth))
+    model = Model(
+        family if data.trials is None else Binomial(),
+        bool(fit_intercept) and has_intercept,
+        bool(firth),
+    )
     columns = data.X.shape[1]
     if columns == 0 and not model.intercept:
         raise ValueError("X has no columns and fit_intercept is False: there is nothing to fit.")
@@ -120,5 +125,11 @@ def run(task: Task, fall_back: bool) -> Fit:
         steps=solution.steps,
         model=model,
         columns=Columns(),
-        details=Details(parameters, jnp.where(penalty.is_free(coef), penalty.l2, jnp.inf), caveat),
+        details=Details(
+            parameters=parameters,
+            ridge=jnp.where(penalty.is_free(coef), penalty.l2, jnp.inf),
+            caveat=caveat,
+            total_weight=lax.stop_gradient(data.row_weights().sum()),
+            has_offset=jnp.array(data.offset is not None),
+        ),
     )

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from statsmodels.datasets import randhie
+from statsmodels.datasets import longley, randhie
 
 import jaxopt_models as jm
 from tests.support import regression_oracle as oracle
@@ -161,19 +161,40 @@ def test_any_start_gives_the_same_fit(link):
     assert oracle.fit(link, X, y, start=cold).steps < cold.steps
 
 
-def test_binomial_counts(x64):
-    X, _ = oracle.draw("logit", 0)
+def test_binomial_counts(dtype):
+    X, _ = oracle.draw("logit", 0, dtype)
     rng = np.random.default_rng(0)
     trials = rng.integers(0, 5, len(X)) * 10 ** rng.integers(0, 6, len(X))
     y = rng.binomial(trials, 0.2 + 0.5 * X[:, 0])
     result = jm.fit_logistic(X, y, trials=trials)
     expected = oracle.optimum("logit", X, y / np.maximum(trials, 1), weights=trials)
-    np.testing.assert_allclose(oracle.parameters(result), expected, atol=1e-9)
-    value = stats.binom.logpmf(y, trials, result.predict(X)).sum()
+    np.testing.assert_allclose(oracle.parameters(result), expected, atol=tolerance(dtype))
+    value = stats.binom.logpmf(y, trials, stats.logistic.cdf(X @ expected[:3] + expected[3])).sum()
     given = jm.logistic_log_likelihood(result.coef, result.intercept, X, y, trials=trials)
-    np.testing.assert_allclose([result.log_likelihood, given], value, rtol=1e-9)
+    np.testing.assert_allclose([result.log_likelihood, given], value, rtol=tolerance(dtype))
     with pytest.raises(ValueError, match="0 ≤ y ≤ trials"):
         jm.fit_logistic(X, y + 1, trials=trials)
+
+
+def test_identity_link_on_longleys_collinear_data():
+    data = longley.load_pandas()
+    X, y = data.exog.to_numpy(np.float32), data.endog.to_numpy(int)
+    center, spread = X.mean(0, dtype=float), X.std(0, dtype=float)
+    model = oracle.sm.GLM(
+        y, oracle.sm.add_constant((X - center) / spread), oracle.family("identity")
+    )
+    expected, result = model.fit(tol=1e-12), jm.fit_poisson(X, y, link="identity")
+    np.testing.assert_allclose(result.coef, expected.params[1:] / spread, 1e-3)
+    assert result.log_likelihood == pytest.approx(expected.llf, rel=2e-6)
+
+
+def test_identity_link_with_means_of_3_and_ten_million():
+    X, _ = oracle.draw("identity", 0, np.float32)
+    X[:] = np.eye(4)[np.arange(len(X)) % 4, 1:]
+    y = np.random.default_rng(0).poisson(3 + X @ [1e7, 2, 0]).astype(np.float32)
+    means = y.reshape(-1, 4).mean(0, dtype=float)
+    result = jm.fit_poisson(X, y, link="identity")
+    np.testing.assert_allclose(result.predict(X[:4]), means, 1e-5)
 
 
 def test_tall_real_data():

@@ -28,7 +28,7 @@ def test_names_reach_the_summary_and_select_columns(frame, compilations):
     assert "<b>" not in inference.summary()._repr_html_()
     np.testing.assert_array_equal(fit.predict(table[list(NAMES[::-1])]), fit.predict(X))
     with pytest.raises(ValueError, match="lacks these columns of the fit: age"):
-        fit.predict(frame(dict(zip((*NAMES[1:], "other"), X.T, strict=True))))
+        fit.predict(frame(dict(zip(("other", *NAMES[1:]), X.T, strict=True))))
 
 
 @libraries
@@ -43,18 +43,20 @@ def test_formulas_match_statsmodels(frame, formula):
     np.testing.assert_allclose(inference.standard_errors, expected.bse[names], 1e-4)
     # Two rows lack a category and have another mean, so the fit's own encoding must be used.
     np.testing.assert_allclose(fit.predict(table[:2], offset="exposure"), expected.mu[:2], 1e-5)
+    residuals = fit.residuals(formula, table[:2], kind="response")  # the offset is remembered
+    np.testing.assert_allclose(residuals, expected.resid_response[:2], atol=1e-4)
     with pytest.raises(ValueError, match="west"):
-        fit.predict(frame({"x": [1.0], "shop": ["west"]}))
+        fit.predict(frame({"x": [1.0], "shop": ["west"], "exposure": [0.0]}))
 
 
 @libraries
 def test_missing_values_in_a_formula_are_never_dropped_silently(frame):
-    table = frame(TABLE | {"shop": [None, *TABLE["shop"][1:]]})
+    table = frame(TABLE | {"x": np.r_[np.nan, X[1:, 0]], "shop": [None, *TABLE["shop"][1:]]})
     if frame is pd.DataFrame:
         table.index = np.arange(60) % 2
-    with pytest.raises(ValueError, match="NaN"):
+    with pytest.raises(ValueError, match=r"missing values .* in x, shop"):
         jm.fit_poisson("y ~ x + shop", table, link="log")
-    fit = jm.fit_poisson("y ~ x + shop", table, link="log", weights=np.arange(60) > 0)
+    fit = jm.fit_poisson("y ~ center(x) + shop", table, link="log", weights=np.arange(60) > 0)
     expected = smf.poisson("y ~ x + shop", pd.DataFrame(TABLE)[1:]).fit(disp=False)
     np.testing.assert_allclose(fit.predict(table), [np.nan, *expected.predict()], 1e-5)
 
@@ -65,9 +67,27 @@ def test_missing_values_in_a_formula_are_never_dropped_silently(frame):
         ("y ~ nothing", {}, "nothing"),
         ("x + shop", {}, "one numeric response"),
         ("shop ~ x", {}, "one numeric response"),
+        ("y ~ x | shop", {}, "response ~ terms"),
+        ("y ~ (x", {}, "cannot be read"),
         ("y ~ x", {"weights": "w"}, "weights names the column 'w'"),
     ],
 )
 def test_bad_formulas(formula, options, message):
     with pytest.raises(ValueError, match=message):
         jm.fit_poisson(formula, pd.DataFrame(TABLE), link="log", **options)
+
+
+def test_categories_as_pandas_holds_them():
+    table = pd.DataFrame(TABLE | {"kind": np.arange(60) % 3 * 5})
+    means = table.groupby("kind").y.mean()
+    unused = table.assign(kind=pd.Categorical(table.kind, [0, 5, 10, 99]))
+    fit = jm.fit_poisson("y ~ kind", unused, link="log")
+    np.testing.assert_allclose(fit.predict(pd.DataFrame({"kind": [10, 0]})), means[[10, 0]], 1e-5)
+    fit = jm.fit_poisson("y ~ shop", table.convert_dtypes(), link="log")
+    np.testing.assert_allclose(fit.predict(table.shop[:3]), means, 1e-5)
+
+
+def test_a_row_of_a_frame_is_matched_by_name():
+    table = pd.DataFrame(X, columns=NAMES)
+    fit = oracle.fit("log", table, Y)
+    np.testing.assert_allclose(fit.predict(table.iloc[4, ::-1]), fit.predict(X)[4:5], 1e-6)

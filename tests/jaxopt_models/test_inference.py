@@ -103,10 +103,23 @@ def test_invalid_wald_intervals_are_withheld_and_explained(link, options, status
 
 def test_other_data_are_refused():
     X, y = oracle.draw("log", 0, np.float32)
-    with pytest.raises(ValueError, match="not made from these data"):
+    fit = oracle.fit("log", X, y)
+    for other in (X, y[::-1]), (X[:, ::-1], y):
+        with pytest.raises(ValueError, match="not made from these data"):
+            jm.infer(fit, *other)
+    with pytest.raises(ValueError, match="offset must be given again"):
         jm.infer(oracle.fit("log", X, y, offset=X[:, 0] ** 2), X, y)
     with pytest.raises(ValueError, match="level must be a fraction"):
         jm.infer(oracle.fit("log", X, y), X, y).confidence_intervals(95)
+
+
+def test_the_scale_of_sampling_weights_does_not_matter():
+    X, y = oracle.draw("log", 0, np.float32)
+    errors = [
+        jm.infer(oracle.fit("log", X, y, weights=w), X, y, weights=w, clusters=np.arange(60))
+        for w in (X[:, 0] / 100, X[:, 0] * 100)
+    ]
+    np.testing.assert_allclose(errors[0].standard_errors, errors[1].standard_errors, 1e-4)
 
 
 def test_likelihood_ratio():
@@ -119,6 +132,8 @@ def test_likelihood_ratio():
     assert test.p_value == pytest.approx(stats.chi2.sf(statistic, 2), rel=1e-3)
     with pytest.raises(ValueError, match="special case of full"):
         jm.likelihood_ratio_test(reduced, full)
+    with pytest.raises(ValueError, match="the same data"):
+        jm.likelihood_ratio_test(oracle.fit("log", X, y, weights=np.arange(60) > 5), reduced)
     penalized = jm.likelihood_ratio_test(oracle.fit("log", X, y, l2=1), reduced)
     assert penalized.status == jm.Status.PENALIZED
     assert np.isnan(penalized.p_value)

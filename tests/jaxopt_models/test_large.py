@@ -40,14 +40,16 @@ def newton_step(link, result, X, y):
     ("link", "dtype", "order"),
     [("logit", np.float32, "C"), ("log", np.float64, "F"), ("identity", np.float64, "C")],
 )
-def test_sorted_rows_in_either_layout(link, dtype, order):
+def test_sorted_rows_in_either_layout(link, dtype, order, compilations):
     X, y = draw(link, dtype)
     precise = dtype is np.float64
     with jax.enable_x64(precise):
         for skip in 0, 1, 5:  # at any address
             moved = np.empty(X.size + skip, dtype)[skip:].reshape(X.shape, order=order)
             moved[:] = X
+            compilations.clear()
             result = oracle.fit(link, moved, y)
+            assert skip == 0 or not compilations
             assert abs(newton_step(link, result, X, y)[:-1]).max() < (1e-7 if precise else 1e-4)
         value = oracle.log_likelihood(link, oracle.parameters(result), X, y)
         assert result.log_likelihood == pytest.approx(value, rel=1e-12 if precise else 1e-5)
@@ -65,6 +67,8 @@ def test_hard_cases_and_faults_are_still_found(x64):
     limit = np.insert(oracle.optimum("logit", np.delete(X[rest], 1, 1), y[rest]), 1, np.inf)
     np.testing.assert_allclose(oracle.parameters(solve(X, np.where(rest, y, 1))), limit, 1e-6)
     X[:, 2] = X[:, 3]
+    assert solve(X, y).status == jm.Status.RANK_DEFICIENT
+    X[:, 2] = np.where(X[:, 3] < 0.5, 0.3, 0.1 + 0.2)
     assert solve(X, y).status == jm.Status.RANK_DEFICIENT
     X[5, 5] = np.inf
     assert solve(X, y).status == jm.Status.INVALID_X

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import jaxopt_models as jm
@@ -36,3 +37,15 @@ def test_bands_residuals_and_paths():
 
     path = jm.fit_path(X, y, link="log", length=8)
     np.testing.assert_array_equal(plot_path(path).lines[1].get_ydata(), path.fits.coef[:, 1])
+
+
+def test_plots_of_a_formula_with_ties():
+    table = pd.DataFrame({"x": [1, 2, 4] * 20, "y": np.arange(60) // 10})
+    fit = jm.fit_poisson("y ~ np.log(x) + x", table, link="log")
+    grid, mean = plot_fit(fit, "y ~ np.log(x) + x", table).lines[1].get_data()
+    np.testing.assert_allclose(
+        np.array([grid, mean])[:, [0, -1]], [[1, 4], table.groupby("x").y.mean()[[1, 4]]], 1e-4
+    )
+    np.testing.assert_allclose(
+        plot_residuals(fit, table, table.y).lines[1].get_ydata(), 0, atol=1e-4
+    )

@@ -21,6 +21,38 @@ def test_a_path_starts_where_the_first_coefficient_enters(link):
         np.testing.assert_allclose(oracle.parameters(path.fits[index]), expected, atol=1e-4)
 
 
+def test_a_path_whose_empty_fit_is_on_the_boundary():
+    X, y = oracle.draw("identity", 0, np.float32)
+    rows = {"offset": 9 * (y > 0) + X[:, 0], "link": "identity"}
+    top = float(jm.fit_path(X, y, length=2, **rows).l1[0])
+    assert not jm.fit_poisson(X, y, l1=1.01 * top, **rows).coef.any()
+    assert jm.fit_poisson(X, y, l1=0.99 * top, **rows).coef.any()
+
+
+def test_a_score_is_differentiable_through_the_default_penalties(x64):
+    X, y = oracle.draw("log", 0)
+
+    @jax.jit
+    @jax.value_and_grad
+    def score(weights):
+        return jm.cross_validate(
+            X, y, KEY, link="log", length=3, smallest=0.1, weights=weights
+        ).score[1]
+
+    weights, direction = 1 + X[:, 0], np.random.default_rng(0).normal(size=len(y))
+    expected = (score(weights + 1e-5 * direction)[0] - score(weights - 1e-5 * direction)[0]) / 2e-5
+    assert np.vdot(score(weights)[1], direction) == pytest.approx(float(expected), rel=1e-5)
+
+
+def test_cross_validation_deals_out_repeated_rows():
+    counts = np.array([900, 100, 300, 700])
+    result = jm.cross_validate(
+        [0, 0, 1, 1], [0, 1, 0, 1], KEY, link="logit", l2=[0], weights=counts
+    )
+    entropy = (stats.bernoulli.entropy(0.1) + stats.bernoulli.entropy(0.7)) / 2
+    assert -entropy - 0.005 < result.score[0] < -entropy
+
+
 def test_a_ridge_path_goes_on_after_a_failure():
     X, y = oracle.draw("logit", 0, np.float32)
     X[:, 1] = X[:, 0]
@@ -75,6 +107,15 @@ def test_bootstrap_variance_of_a_mean(kind):
     assert means.var() == pytest.approx(y[:40].var() / draws, rel=0.08)
 
 
+def test_a_traced_fault_fails_every_replicate():
+    X, y = oracle.draw("log", 0, np.float32)
+    X[0, 0] = np.nan
+    fits = jax.jit(lambda X: jm.bootstrap(X, y, KEY, link="log", replicates=20))(X)
+    assert (fits.status == jm.Status.INVALID_X).all()
+    with pytest.raises(IndexError):
+        fits[20]
+
+
 def test_bootstrap_memory_does_not_grow_with_x_times_replicates():
     X, y = np.ones((2000, 20), np.float32), np.ones(2000, np.float32)
     call = jax.jit(lambda X, y: jm.bootstrap(X, y, KEY, link="logit", replicates=5000))
@@ -97,21 +138,3 @@ def test_bootstrap_memory_does_not_grow_with_x_times_replicates():
 def test_bad_input_is_named(call, options, message):
     with pytest.raises(ValueError, match=message):
         call(*oracle.draw("log", 0), **{"key": KEY, "link": "log"} | options)
-
-
-@pytest.mark.parametrize("mean", [0.3, 40, 9e3, 1e8])
-def test_simulated_counts_are_poisson(mean):
-    y = jm.simulate_poisson(KEY, [mean], 0, np.ones(20_000), link="identity")
-    edges = np.unique(stats.poisson.ppf(np.linspace(0.05, 0.95, 10), mean))
-    shares = (np.asarray(y)[:, None] <= edges).mean(0)
-    np.testing.assert_allclose(shares, stats.poisson.cdf(edges, mean), atol=0.012)
-
-
-def test_simulated_successes_and_impossible_means():
-    y = jm.simulate_logistic(KEY, [1], 0.5, np.ones(20_000), offset=-2, trials=10)
-    expected = stats.binom.pmf(np.arange(11), 10, stats.logistic.cdf(-0.5))
-    np.testing.assert_allclose(
-        np.bincount(np.asarray(y, int), minlength=11) / 20_000, expected, atol=0.01
-    )
-    with pytest.raises(ValueError, match="mean that is negative"):
-        jm.simulate_poisson(KEY, [-1], 0, np.ones(20_000), link="identity")

@@ -1,3 +1,6 @@
+import itertools
+
+import jax
 import numpy as np
 import pytest
 from scipy import optimize, special
@@ -33,7 +36,9 @@ def test_limits_agree_with_a_linear_program(link, dtype):
         found, rtol = oracle.parameters(result), 1e-4 if dtype is np.float32 else 1e-8
         assert result.status == (jm.Status.SEPARATED if diverges.any() else jm.Status.SOLVED)
         np.testing.assert_array_equal(np.isfinite(found), ~diverges)
-        np.testing.assert_allclose(found[~diverges], limit[~diverges], rtol, atol=rtol)
+        # The intercept takes up the error of each coefficient, times its column's location.
+        allowed = rtol * np.append(1 + abs(limit[:-1]), 1 + abs(limit[-1]) + X.max() / 100)
+        assert (abs(found - limit) <= allowed)[~diverges].all()
         np.testing.assert_allclose(result.log_likelihood, value, rtol / 10)
         assert np.isnan(result.predict(X)).all() == diverges.any()
         patterns.add(tuple(diverges))
@@ -110,3 +115,35 @@ def test_firth_adds_a_half_to_each_cell_of_a_table():
     result = jm.fit_logistic([0, 1], [0, 7], trials=[5, 7], firth=True)
     odds = np.log([0.5 / 5.5, 7.5 / 0.5])
     np.testing.assert_allclose(oracle.parameters(result), [odds[1] - odds[0], odds[0]], 1e-5)
+
+
+@pytest.mark.parametrize("firth", [False, True])
+def test_tables_with_rare_events(firth, dtype):
+    """One Newton step on these reaches far beyond where the curvature underflows."""
+    sizes = [300, 3000, 1e5], [1, 10], [0, 1], [1, 5, 19]
+    tables = np.array(list(itertools.product(*sizes)), dtype)
+    for table in tables:
+        result = jm.fit_logistic(dtype([0, 0, 1, 1]), [0, 1, 0, 1], weights=table, firth=firth)
+        with np.errstate(divide="ignore"):
+            logs = np.log(table + 0.5 * firth)
+        odds = logs[1] - logs[0], logs[3] - logs[2]
+        np.testing.assert_allclose(oracle.parameters(result), [odds[1] - odds[0], odds[0]], 1e-4)
+
+
+def test_a_group_with_little_exposure():
+    offset = np.log([1e6, 1e6, 1e6, 1])
+    assert jm.fit_poisson([0, 0, 0, 1], [5, 3, 4, 0], link="log", offset=offset).coef == -np.inf
+    result = jm.fit_poisson([0, 0, 0, 1], [5, 3, 4, 12e-6], link="log", offset=offset)
+    np.testing.assert_allclose(result.coef, np.log(3), 1e-5)
+
+
+def test_two_directions_of_separation_at_once(x64):
+    rng = np.random.default_rng(1)
+    X = (rng.random((3000, 12, 3)) < 0.4).astype(float)
+    X[..., 0] = rng.integers(-3, 4, X.shape[:2])
+    y = rng.poisson(np.exp(X @ [0.3, 1, -1] - 2))
+    fits = jax.vmap(lambda X, y: jm.fit_poisson(X, y, link="log"))(X, y)
+    eventless = np.einsum("bmn,bm->bn", X, y)[:, 1:] == 0
+    assert eventless.sum() > 1000
+    assert not np.isfinite(fits.coef)[:, 1:][eventless].any()
+    assert not (fits.status == jm.Status.NOT_CONVERGED).any()

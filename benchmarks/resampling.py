@@ -45,7 +45,7 @@ def glum_path(smallest: float, data: Data) -> Job:
 
     alpha = _penalties(data, smallest) / len(data.y)
     model = glum.GeneralizedLinearRegressor(
-        family="binomial", l1_ratio=1, alpha=alpha, alpha_search=True
+        family="binomial", l1_ratio=1, alpha=list(alpha), alpha_search=True
     )
     return Job(lambda: model.fit(data.X, data.y).coef_path_, 1)
 

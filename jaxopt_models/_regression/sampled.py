@@ -233,9 +233,10 @@ def minimize(
         size = _step_size(step, beta, hessian, count, rows) if identity else jnp.abs(step).max()
         # The error left is about the step times the rate, which the last two steps show.
         rated = state.comparable & (state.length == 1)
-        rate = jnp.where(rated, jnp.clip(size / last.size, 0.01, 0.9), 0.5)
+        steady = jnp.sqrt(matmul(matmul(hessian, step), step) / assumed)  # less noisy than sizes
+        rate = jnp.where(rated, jnp.clip(jnp.fmax(size / last.size, steady), 0.01, 0.9), 0.5)
         error = size * rate / (1 - rate)
-        slow = exact & rated & (rate > 0.25) & (size > 300 * tolerance)
+        slow = exact & rated & ((steady > 0.25) | (rate > 0.7)) & (size > 300 * tolerance)
         promoted = ~exact & (size < 0.5)  # this sample has little more to tell
         stage = jnp.where(promoted, state.stage + 1, state.stage)
         loss_change = matmul(
@@ -248,7 +249,7 @@ def minimize(
             samples=jnp.where(slow & (state.refresh | (size < 0.01)), more, state.samples),
             refresh=(stage != _EXACT) | slow | (size > 1),
             comparable=~promoted & ~(identity & ~exact & (state.trials == 1)),
-            closing=exact & (error * jnp.where(rated, rate, 0.01) <= 4 * tolerance),
+            closing=exact & (size * jnp.where(rated, jnp.fmin(steady, rate), 0.05) ** 2 <= 2 * tolerance),
             value=value - loss_change * scaling.mean_weight,
             setbacks=jnp.where(slow & complete, state.setbacks + 1, state.setbacks),
             trials=state.trials,

@@ -9,7 +9,7 @@ from jax import lax
 
 # Working-set sizes in bytes. A CPU is fastest while a piece stays in cache, and a small piece
 # waits less for its slowest member. An accelerator wants all that fits comfortably.
-_CPU_PIECE = 2**21
+CPU_PIECE = 2**21
 _ACCELERATOR_PIECE = 2**30
 
 
@@ -60,7 +60,7 @@ def when(needed: jax.Array, update: Callable[[Any], Any], value: Any, *inputs: A
 
 def piece_size(member_bytes: int) -> int:
     """How many members to work on at once."""
-    budget = _CPU_PIECE if jax.default_backend() == "cpu" else _ACCELERATOR_PIECE
+    budget = CPU_PIECE if jax.default_backend() == "cpu" else _ACCELERATOR_PIECE
     return max(budget // member_bytes, 1)
 
 

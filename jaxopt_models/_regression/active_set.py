@@ -25,21 +25,59 @@ class _Search(NamedTuple):
     moves: Array
 
 
-def newton_move(
-    factor: Factor, gradient: Array, beta: Array, penalty: Penalty, noise: Array
+class Root(NamedTuple):
+    """H = rootᵀ root. Working on the root keeps its accuracy, however ill conditioned H is."""
+
+    root: Array
+
+    @staticmethod
+    def of(factor: Factor) -> "Root":
+        identity = jnp.eye(len(factor.whiten), dtype=factor.whiten.dtype)
+        return Root(solve_triangular(factor.inverse_root(), identity, lower=True).T)
+
+    def times(self, vectors: Array) -> Array:
+        return matmul(matmul(vectors, self.root.T), self.root)
+
+    def squares(self, vectors: Array) -> Array:
+        return (matmul(vectors, self.root.T) ** 2).sum(-1)
+
+    def solve(self, vector: Array, free: Array) -> Array:
+        # With the free columns first, the leading block of the triangle is their own factor.
+        order = jnp.argsort(~free, stable=True)
+        triangle = jnp.linalg.qr(self.root[:, order], mode="r")
+        triangle = jnp.where(free[order][None], triangle, jnp.eye(len(free), dtype=vector.dtype))
+        return jnp.zeros_like(vector).at[order].set(cho_solve((triangle, False), vector[order]))
+
+
+class Matrix(NamedTuple):
+    """A well-conditioned H, which is several times as fast."""
+
+    matrix: Array
+
+    def times(self, vectors: Array) -> Array:
+        return matmul(vectors, self.matrix)
+
+    def squares(self, vectors: Array) -> Array:
+        return (self.times(vectors) * vectors).sum(-1)
+
+    def restricted(self, free: Array) -> Array:
+        identity = jnp.eye(len(free), dtype=self.matrix.dtype)
+        return jnp.where(free[None] & free[:, None], self.matrix, identity)
+
+    def solve(self, vector: Array, free: Array) -> Array:
+        factor = lax.linalg.cholesky(self.restricted(free), symmetrize_input=False)
+        return cho_solve((factor, True), vector)
+
+
+def constrained_step(
+    hessian: Root | Matrix, gradient: Array, beta: Array, penalty: Penalty, noise: Array
 ) -> tuple[Array, Array, Array]:
     """The step, where it lands, and whether it was found. `noise` is the gradient's error."""
-    if penalty.is_smooth:
-        step = -factor.solve(gradient)
-        return step, beta + step, jnp.array(True)
     size, dtype = len(beta), beta.dtype
-    eps, identity = float(jnp.finfo(dtype).eps), jnp.eye(size, dtype=dtype)
-    # H = rootᵀ root. Working on the root keeps the accuracy that the factor has.
-    root = solve_triangular(factor.inverse_root(), identity, lower=True).T
-    _, l1, lower, upper = penalty
+    eps, (_, l1, lower, upper) = float(jnp.finfo(dtype).eps), penalty
 
     def model_gradient(change: Array) -> Array:
-        return gradient + matmul(matmul(root, change), root)
+        return gradient + hessian.times(change)
 
     def release(point: Array, change: Array) -> tuple[Array, Array, Array]:
         """The free coefficients and the held ones that most want to move."""
@@ -59,13 +97,7 @@ def newton_move(
         low = jnp.where(positive & (l1 > 0), jnp.maximum(lower, 0), lower)
         high = jnp.where(~positive & (l1 > 0), jnp.minimum(upper, 0), upper)
         slope = jnp.where(free, model_gradient(change) + jnp.where(positive, l1, -l1), 0)
-
-        # With the free columns first, the leading block of the triangle is their own factor.
-        order = jnp.argsort(~free, stable=True)
-        kept = free[order]
-        triangle = jnp.linalg.qr(root[:, order], mode="r")
-        triangle = jnp.where(kept[None], triangle, identity)
-        step = jnp.zeros_like(point).at[order].set(-cho_solve((triangle, False), slope[order]))
+        step = -hessian.solve(slope, free)
 
         wall = jnp.where(step > 0, high, low)
         room = jnp.where(step == 0, jnp.inf, (wall - point) / step)
@@ -73,7 +105,7 @@ def newton_move(
         # Stopping at the first wall always descends; going on along the walls is often better.
         lengths = jnp.maximum(first, jnp.array([0, 1 / 64, 1 / 16, 1 / 4, 1], dtype))[:, None]
         trials = jnp.minimum(room[None], lengths) * step[None]
-        best = jnp.argmin(matmul(trials, slope) + (matmul(trials, root.T) ** 2).sum(1) / 2)
+        best = jnp.argmin(matmul(trials, slope) + hessian.squares(trials) / 2)
         stopped = room <= lengths[best, 0]
         change = jnp.where(stopped, wall - beta, change + trials[best])
         new = jnp.where(stopped, wall, jnp.clip(point + trials[best], low, high))
@@ -94,6 +126,6 @@ def newton_move(
     search = lax.while_loop(
         lambda s: ~s.done & (s.moves < 4 * size + 20) & jnp.isfinite(s.point).all(),
         move,
-        varying_like(start, factor, gradient, penalty),
+        varying_like(start, hessian, gradient, penalty),
     )
     return search.change, search.point, search.done

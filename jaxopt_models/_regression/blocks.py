@@ -14,7 +14,6 @@ from numpy.lib.stride_tricks import as_strided
 from jaxopt_models._arrays import matmul
 from jaxopt_models._batching import piece_size, varying_like
 
-_LARGE = 2**19  # entries of X
 _ALIGNMENT = 64  # bytes
 
 
@@ -35,7 +34,9 @@ class Borrowed:
 
 
 def is_large(X: Any) -> bool:
-    return X.shape[0] * X.shape[1] >= _LARGE
+    """Whether blocks and a sampled Hessian pay. They do so sooner when there are many columns."""
+    rows, columns = X.shape
+    return rows * columns >= (2**16 if columns >= 24 else 2**19)
 
 
 def borrow(X: Any) -> Any:

@@ -12,7 +12,8 @@ from jax.custom_derivatives import SymbolicZero
 from jax.flatten_util import ravel_pytree
 
 from jaxopt_models._arrays import matmul
-from jaxopt_models._batching import select, vmaps_in_pieces
+from jaxopt_models._batching import CPU_PIECE, select, vmaps_in_pieces
+from jaxopt_models._regression.blocks import is_large
 from jaxopt_models._regression.data import Data
 from jaxopt_models._regression.families import Model, PoissonIdentity
 from jaxopt_models._regression.likelihood import log_likelihood, usable_rows
@@ -25,7 +26,9 @@ Inputs = tuple[Data, Penalty]
 
 
 def member_bytes(data: Data) -> int:
-    return len(data.y) * (data.X.shape[1] + 1) * data.y.dtype.itemsize
+    """Large members count as at least a CPU's piece, since their loops are best run alone."""
+    size = len(data.y) * (data.X.shape[1] + 1) * data.y.dtype.itemsize
+    return max(size, CPU_PIECE) if is_large(data.X) else size
 
 
 def _jvp(fn: Callable[[Any], Any], primals: Any, tangents: Any) -> tuple[Any, Any]:

@@ -37,6 +37,11 @@ def _normal_quantile(level: Any, dtype: Any) -> Array:
     return -special.ndtri(((1 - level) / 2).astype(dtype))
 
 
+def _deviations(whitened: Array, middle: Array) -> Array:
+    variances = (whitened * matmul(middle, whitened)).sum(-2)
+    return jnp.where(variances <= 0, 0, jnp.sqrt(jnp.where(variances <= 0, 1, variances)))
+
+
 @jax.tree_util.register_static
 class Kind(str):
     """Which covariance it is."""
@@ -51,6 +56,7 @@ class Inference(Indexable):
 
     fit: Fit
     kind: Kind
+    standard_errors: Array
     root: Array  # covariance = rootᵀ middle root, with an intercept's column even if none is fitted
     middle: Array
     deviance: Array
@@ -67,22 +73,11 @@ class Inference(Indexable):
         both = jnp.concatenate([self.fit.intercept[..., None], self.fit.coef], -1)
         return both[..., 1 - self.fit.model.intercept :]
 
-    def _deviations(self, whitened: Array) -> Array:
-        variances = (whitened * matmul(self.middle, whitened)).sum(-2)
-        return jnp.where(variances <= 0, 0, jnp.sqrt(jnp.where(variances <= 0, 1, variances)))
-
-    def _finite_root(self) -> Array:
-        finite = jnp.isfinite(self.parameters)[..., None, :]
-        return jnp.where(finite, self.root[..., 1 - self.fit.model.intercept :], jnp.nan)
-
     @property
     def covariance(self) -> Array:
-        root = self._finite_root()
+        finite = jnp.isfinite(self.parameters)[..., None, :]
+        root = nan_unless(finite, self.root[..., 1 - self.fit.model.intercept :])
         return matmul(root.mT, matmul(self.middle, root))
-
-    @property
-    def standard_errors(self) -> Array:
-        return self._deviations(self._finite_root())
 
     @property
     def z_scores(self) -> Array:
@@ -114,7 +109,7 @@ class Inference(Indexable):
         design = jnp.pad(X, ((0, 0), (1, 0)), constant_values=1).T
         eta = matmul(self.fit.details.parameters, design)
         eta = nan_unless(self.ok[..., None], eta + jnp.broadcast_to(offset, eta.shape))
-        errors = self._deviations(jnp.tensordot(self.root, design, 1, precision="highest"))
+        errors = _deviations(jnp.tensordot(self.root, design, 1, precision="highest"), self.middle)
         half = _normal_quantile(level, self.root.dtype) * errors
         low, high = (self.fit.model.family.mean(end) for end in (eta - half, eta + half))
         return jnp.maximum(low, 0), jnp.maximum(high, 0)
@@ -130,20 +125,20 @@ class Inference(Indexable):
 
 
 @functools.partial(jax.jit, static_argnames="kind")
-def _infer(fit: Fit, data: Data, clusters: Array | None, kind: str) -> Inference:
+def _infer(fit: Fit, data: Data, clusters: Array | None, kind: str) -> dict[str, Any]:
     if fit.intercept.ndim:
         return map_in_pieces(lambda fit: _infer(fit, data, clusters, kind), fit, member_bytes(data))
     root, middle, deviance, freedom, code = wald(fit, data, clusters, kind)
-    return Inference(
-        fit=fit,
-        kind=Kind(kind),
-        root=root,
-        middle=middle,
-        deviance=deviance,
-        degrees_of_freedom=freedom,
-        observations=data.row_weights().sum(),
-        status=StatusArray(code),
-    )
+    finite = jnp.isfinite(jnp.append(fit.intercept, fit.coef))
+    return {
+        "standard_errors": nan_unless(finite, _deviations(root, middle))[1 - fit.model.intercept :],
+        "root": root,
+        "middle": middle,
+        "deviance": deviance,
+        "degrees_of_freedom": freedom,
+        "observations": data.row_weights().sum(),
+        "status": StatusArray(code),
+    }
 
 
 def infer(
@@ -179,9 +174,10 @@ def infer(
         raise ValueError("clusters must be given for covariance='clustered', and only for that.")
     data = observed_rows(fit, X, y, weights=weights, offset=offset, trials=trials)
     clusters = as_groups("clusters", clusters, data, y)
-    inference = _infer(dataclasses.replace(fit, columns=Columns()), data, clusters, kind)
-    raise_if_invalid(inference.status.code)
-    return dataclasses.replace(inference, fit=fit)
+    unnamed = fit if fit.columns.names is None else dataclasses.replace(fit, columns=Columns())
+    fields = _infer(unnamed, data, clusters, kind)
+    raise_if_invalid(fields["status"].code)
+    return Inference(fit=fit, kind=Kind(kind), **fields)
 
 
 @chex.dataclass(frozen=True, mappable_dataclass=False)

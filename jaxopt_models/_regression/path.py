@@ -19,7 +19,8 @@ from jaxopt_models._regression.penalty import NO_L1
 from jaxopt_models._regression.problem import standardize
 from jaxopt_models._regression.result import Fit
 from jaxopt_models._regression.scaling import Scaling
-from jaxopt_models._regression.task import Task, as_task, run
+from jaxopt_models._regression.solve import suits_sampling
+from jaxopt_models._regression.task import Task, as_task, run_in_sequence
 from jaxopt_models._status import is_concrete
 
 
@@ -95,28 +96,55 @@ def _largest_l1(task: Task, empty: Fit) -> Array:
     return margin * jnp.where(allowed & jnp.isfinite(gradient), jnp.abs(gradient), 0).max(initial=0)
 
 
+class _Trail(NamedTuple):
+    """What the next fit takes from those before it."""
+
+    parameters: Array  # of the last two
+    strengths: Array  # their penalties, summed
+    hessian: Array | None
+    top: Array  # the largest useful l1
+
+    def guess(self, strength: Array) -> tuple[Array, Array]:
+        """The path continued in a line, except that no coefficient crosses 0."""
+        (older, last), (first, second) = self.parameters, self.strengths
+        ahead = last + jnp.clip((strength - second) / (second - first), 0, 1) * (last - older)
+        coef = jnp.where(jnp.isfinite(ahead), jnp.where(ahead * last > 0, ahead, 0), last)[1:]
+        return jnp.where(jnp.isfinite(ahead[0]), ahead[0], last[0]), coef
+
+
 @functools.partial(jax.jit, static_argnames="fall_back")
 def follow(task: Task, grid: Grid, fall_back: bool) -> Path:
     shape, dtype = task.penalty.l2.shape, task.penalty.l2.dtype
 
-    def fit_next(carry: tuple[Any, Array], values: tuple[Array, Grid]) -> tuple[Any, Path]:
-        (start, top), (index, (l1, l2, share)) = carry, values
-        penalty = task.penalty._replace(l2=jnp.broadcast_to(l2, shape))
+    def fit_next(trail: _Trail, values: tuple[Array, Grid]) -> tuple[_Trail, Path]:
+        index, (given, l2, share) = values
+        l1, top, penalty = given, trail.top, task.penalty._replace(l2=jnp.broadcast_to(l2, shape))
         if share is not None:
             # Any l1 this large gives the empty fit, which then shows the least that does.
             chosen = jnp.where(index == 0, jnp.finfo(dtype).max ** 0.5, top * share)
-            l1 = jnp.where(l1 < 0, chosen, l1)
+            l1 = jnp.where(given < 0, chosen, given)
         if not penalty.is_smooth:
             penalty = penalty._replace(l1=jnp.broadcast_to(l1, shape))
-        fit = run(task._replace(penalty=penalty, start=start), fall_back)
+        strength = lax.stop_gradient(l1.sum() + l2.sum())
+        step = task._replace(penalty=penalty, start=trail.guess(strength))
+        fit, hessian = run_in_sequence(step, trail.hessian, fall_back)
         if share is not None:
             top = lax.cond(index == 0, _largest_l1, lambda *_: top, task, fit)
-            l1 = jnp.where(values[1].l1 < 0, top * share, values[1].l1)
-        return (lax.stop_gradient((fit.intercept, fit.coef)), top), Path(l1=l1, l2=l2, fits=fit)
+            l1 = jnp.where(given < 0, top * share, given)
+        found = lax.stop_gradient(jnp.append(fit.intercept, fit.coef))
+        parameters = jnp.stack([trail.parameters[1], found])
+        trail = _Trail(parameters, jnp.append(trail.strengths[1], strength), hessian, top)
+        return trail, Path(l1=l1, l2=l2, fits=fit)
 
-    cold = jnp.full((), jnp.nan, dtype), jnp.full(shape, jnp.nan, dtype)
-    start = varying_like((task.start or cold, jnp.zeros((), dtype)), task, grid)
-    return lax.scan(fit_next, start, (jnp.arange(len(grid.l1)), grid))[1]
+    def unknown(*shape: int) -> Array:
+        return jnp.full(shape, jnp.nan, dtype)
+
+    parameters, size = unknown(2, shape[0] + 1), shape[0] + task.model.intercept
+    if task.start is not None:
+        parameters = parameters.at[1].set(lax.stop_gradient(jnp.append(*task.start)))
+    hessian = unknown(size, size) if suits_sampling(task.model, task.data) else None
+    trail = varying_like(_Trail(parameters, unknown(2), hessian, jnp.zeros((), dtype)), task, grid)
+    return lax.scan(fit_next, trail, (jnp.arange(len(grid.l1)), grid))[1]
 
 
 def fit_path(

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxopt_models._arrays import vecmat
-from jaxopt_models._regression.active_set import newton_move
+from jaxopt_models._regression.active_set import Root, constrained_step
 from jaxopt_models._regression.data import Data
 from jaxopt_models._regression.design import Design, design_of
 from jaxopt_models._regression.hessian import Factor, factorize
@@ -71,8 +71,14 @@ class Problem(NamedTuple):
         """The step that the rows' slopes call for."""
         pulls = self.weights * slope
         gradient = self.design.gradient(pulls) + self.penalty.l2 * beta
-        noise = jnp.finfo(beta.dtype).eps * jnp.linalg.norm(pulls)
-        d_beta, target, found = newton_move(factor, gradient, beta, self.penalty, noise)
+        if self.penalty.is_smooth:
+            d_beta = -factor.solve(gradient)
+            target, found = beta + d_beta, jnp.array(True)
+        else:
+            noise = jnp.finfo(beta.dtype).eps * jnp.linalg.norm(pulls)
+            d_beta, target, found = constrained_step(
+                Root.of(factor), gradient, beta, self.penalty, noise
+            )
         return NewtonStep(d_beta, self.design.predictor(d_beta), target, found, gradient)
 
 

@@ -82,7 +82,7 @@ def observed_rows(fit: Fit, X: Any, y: Any, **vectors: Any) -> Data:
     if (
         data.offset is None
         and is_concrete(fit.details.has_offset)
-        and np.any(fit.details.has_offset)
+        and np.asarray(fit.details.has_offset).any()
     ):
         raise ValueError("offset must be given again, since the fit had one.")
     if data.trials is None and isinstance(fit.model.family, Binomial):

@@ -15,12 +15,12 @@ from jax import Array, lax
 
 from jaxopt_models._arrays import matmul
 from jaxopt_models._batching import select, varying_like, when
-from jaxopt_models._regression.active_set import newton_move
+from jaxopt_models._regression.active_set import Matrix, constrained_step
 from jaxopt_models._regression.blocks import Block, block_size, fold_blocks, take_rows
 from jaxopt_models._regression.data import Data
 from jaxopt_models._regression.design import StandardBlock
 from jaxopt_models._regression.families import Family, Model, PoissonIdentity
-from jaxopt_models._regression.hessian import Factor, try_whitener
+from jaxopt_models._regression.hessian import try_whitener
 from jaxopt_models._regression.likelihood import total_log_density
 from jaxopt_models._regression.line_search import null_level
 from jaxopt_models._regression.penalty import Penalty
@@ -32,12 +32,20 @@ _MAX_TRIALS = 30
 _MAX_SETBACKS = 5  # steps on all the rows that fail, or that a full Hessian leaves slow
 
 
+class Start(NamedTuple):
+    """Either part may be None, or NaN, for none."""
+
+    parameters: Any = None  # the intercept, then the coefficients
+    hessian: Any = None  # from an `Attempt` on the same data
+
+
 class Attempt(NamedTuple):
     beta: Array
     scaling: Scaling
     log_likelihood: Array
     steps: Array
     solved: Array
+    hessian: Array  # a start for the next fit to these data; NaN unless solved
 
 
 class _Proposal(NamedTuple):
@@ -131,6 +139,25 @@ def _with_secant(hessian: Array, step: Array, change: Array) -> Array:
     return jnp.where((met > assumed / 4) & (met < 4 * assumed), hessian + update, hessian)
 
 
+def _is_definite(hessian: Array, penalty: Penalty, beta: Array) -> Array:
+    """Whether a float32 Hessian is accurate enough for the coefficients that L1 leaves free."""
+    free = jnp.ones_like(beta, bool)
+    if not penalty.is_smooth:
+        free = ((beta != 0) | (penalty.l1 == 0)) & (penalty.lower < penalty.upper)
+    return try_whitener(Matrix(hessian).restricted(free).astype(jnp.float32))[1]
+
+
+def _newton_step(
+    hessian: Array, gradient: Array, beta: Array, penalty: Penalty, noise: Array
+) -> tuple[Array, Array, Array]:
+    if penalty.is_smooth:
+        step = -Matrix(hessian).solve(gradient, jnp.ones_like(beta, bool))
+        return step, beta + step, jnp.array(True)
+    # L1 may free collinear columns on the way, though seldom at the end.
+    damped = hessian * (1 + 1e-5 * jnp.eye(len(beta), dtype=beta.dtype))
+    return constrained_step(Matrix(damped), gradient, beta, penalty, noise)
+
+
 def _step_size(step: Array, beta: Array, hessian: Array, count: Array, rows: int) -> Array:
     """For the identity link, relative to the smaller means, which have the most curvature."""
     unit = jnp.minimum(count, rows / jnp.diag(hessian).max())
@@ -147,12 +174,12 @@ def _start(model: Model, head: Data, scaling: Scaling, penalty: Penalty, count: 
     return beta.at[0].set(null_level(model.family, head.y, head.weights, eta))
 
 
-def minimize(
-    model: Model, data: Data, penalty: Penalty, guess: Array | None, wanted: Array
-) -> Attempt:
+def minimize(model: Model, data: Data, penalty: Penalty, start: Start, wanted: Array) -> Attempt:
     family, identity = model.family, isinstance(model.family, PoissonIdentity)
     rows, dtype, head = len(data.y), data.y.dtype, _sample(data, 0)
     eps, all_samples = float(jnp.finfo(dtype).eps), _sample_count(data)
+    # A rate that shows a Hessian to be out of date, whatever the error of sampling.
+    stale = 0.05 + 3 * (data.X.shape[1] / rows) ** 0.5 if start.hessian is not None else 1
     tolerance = min(eps**0.5, 1e-5)
     ranges = block_ranges(head.X, head.weights > 0)
     unseen = (ranges.high <= ranges.low).any()  # a rare category has no scale in a sample
@@ -162,8 +189,8 @@ def minimize(
 
     noise, wanted = eps * rows**0.5 * (1 if identity else count), wanted & ~scaling.is_coarse()
 
-    def evaluate(state: _State, beta: Array) -> tuple[Array, Array, Array]:
-        """The gradient, the log-likelihood and the Hessian."""
+    def evaluate(state: _State, beta: Array) -> tuple[Array, Array, Array, Array]:
+        """The gradient, the log-likelihood, the Hessian and whether that can be used."""
 
         def pulls(eta: Array, rows: Data) -> tuple[Array, Array]:
             usual = _pulls(family, eta, rows)
@@ -173,10 +200,11 @@ def minimize(
             squares = rows.weights * (eta - rows.y) / count, rows.weights / count
             return select((state.trials == 0) & (state.stage == _ROUGH), squares, usual)
 
-        def refresh(_: Any) -> tuple[Array, Array]:
+        def refresh(_: Any) -> tuple[Array, Array, Array]:
             samples = jnp.where(state.stage == _ROUGH, -(-state.samples // 8), state.samples)
             gradient, hessian = _from_samples(pulls, data, scaling, beta, samples)
-            return gradient, hessian.astype(dtype) + jnp.diag(penalty.l2)
+            hessian = hessian.astype(dtype) + jnp.diag(penalty.l2)
+            return gradient, hessian, _is_definite(hessian, penalty, 0 * beta)
 
         def row_sums(block: StandardBlock, eta: Array, rows: Data) -> tuple[Any, Array]:
             def value() -> Array:
@@ -189,20 +217,20 @@ def minimize(
             sums = block.sums(_pulls(family, eta, rows)[0])
             return sums, lax.cond(state.closing, value, lambda: 0 * sums[0])
 
-        estimate, hessian = when(state.refresh, refresh, (beta, state.proposal.hessian), data)
+        kept = beta, state.proposal.hessian, jnp.array(True)
+        estimate, hessian, trusted = when(state.refresh, refresh, kept, data)
         zero, exact = jnp.zeros((), dtype), state.stage == _EXACT
         zeros = (zero, jnp.zeros_like(scaling.scale)), zero
         sums, value = _from_all_rows(row_sums, zeros, data, scaling, beta, ~exact)
         gradient = StandardBlock.join(sums, scaling) / scaling.mean_weight
-        return jnp.where(exact, gradient, estimate) + penalty.l2 * beta, value, hessian
+        return jnp.where(exact, gradient, estimate) + penalty.l2 * beta, value, hessian, trusted
 
     def try_step(state: _State) -> _State:
         last, exact = state.proposal, state.stage == _EXACT
         beta = jnp.where(state.length == 1, last.target, last.beta + state.length * last.step)
-        gradient, value, hessian = evaluate(state, beta)
+        gradient, value, hessian, trusted = evaluate(state, beta)
         secant = _with_secant(hessian, state.length * last.step, gradient - last.gradient)
         hessian = jnp.where(state.comparable & ~state.refresh, secant, hessian)
-        whiten, trusted = try_whitener(hessian.astype(jnp.float32))
         state = state._replace(trials=state.trials + 1)
         complete = exact & state.refresh & (state.samples == all_samples)
         more = jnp.minimum(4 * state.samples, all_samples)
@@ -228,8 +256,7 @@ def minimize(
             setbacks=jnp.where(complete, _MAX_SETBACKS, state.setbacks),
         )
 
-        factor = Factor(jnp.where(trusted, whiten.astype(dtype), jnp.nan))
-        step, target, found = newton_move(factor, gradient, beta, penalty, noise)
+        step, target, found = _newton_step(hessian, gradient, beta, penalty, noise)
         size = _step_size(step, beta, hessian, count, rows) if identity else jnp.abs(step).max()
         # The error left is about the step times the rate, which the last two steps show.
         rated = state.comparable & (state.length == 1)
@@ -247,27 +274,33 @@ def minimize(
             length=jnp.ones_like(size),
             stage=stage,
             samples=jnp.where(slow & (state.refresh | (size < 0.01)), more, state.samples),
-            refresh=(stage != _EXACT) | slow | (size > 1),
+            refresh=(stage != _EXACT) | slow | (size > 1) | (exact & rated & (steady > stale)),
             comparable=~promoted & ~(identity & ~exact & (state.trials == 1)),
-            closing=exact & (size * jnp.where(rated, jnp.fmin(steady, rate), 0.05) ** 2 <= 2 * tolerance),
+            closing=exact
+            & (size * jnp.where(rated, jnp.fmin(steady, rate), 0.05) ** 2 <= 2 * tolerance),
             value=value - loss_change * scaling.mean_weight,
             setbacks=jnp.where(slow & complete, state.setbacks + 1, state.setbacks),
             trials=state.trials,
             solved=state.closing & found & ((error <= tolerance) | (size <= 500 * eps)),
         )
-        return select(descended, select(trusted, advanced, widened), retreated)
+        return select(
+            descended, select(trusted & jnp.isfinite(step).all(), advanced, widened), retreated
+        )
 
     beta = _start(model, head, scaling, penalty, count)
+    guess, known = start.parameters, jnp.array(False)
     warm = jnp.array(False) if guess is None else jnp.isfinite(guess).all()
     target = beta if guess is None else jnp.where(warm, penalty.clip(scaling.standard(guess)), beta)
+    hessian = jnp.eye(len(beta), dtype=dtype)
+    if start.hessian is not None:
+        known = warm & jnp.isfinite(start.hessian).all()
+        hessian = jnp.where(known, start.hessian, hessian)
     one, enough = jnp.ones((), dtype), max(rows // 8, 200 * scaling.size)
-    start = _State(
-        proposal=_Proposal(
-            beta, 0 * beta, jnp.eye(len(beta), dtype=dtype), target - beta, target, one
-        ),
+    first = _State(
+        proposal=_Proposal(beta, 0 * beta, hessian, target - beta, target, one),
         length=one,
         samples=jnp.int32(min(-(-enough // len(head.y)), all_samples)),
-        refresh=jnp.array(True),
+        refresh=~known,
         stage=jnp.where(warm, _EXACT, jnp.int32(_ROUGH)),
         closing=jnp.array(False),
         value=one,
@@ -279,7 +312,12 @@ def minimize(
     last = lax.while_loop(
         lambda s: wanted & ~s.solved & (s.trials < _MAX_TRIALS) & (s.setbacks < _MAX_SETBACKS),
         try_step,
-        varying_like(start, data, penalty),
+        varying_like(first, data, penalty),
     )
     beta = jnp.where(last.solved, last.proposal.target, last.proposal.beta)
-    return Attempt(beta, scaling, last.value, last.trials, last.solved & jnp.isfinite(last.value))
+    solved, hessian = last.solved & jnp.isfinite(last.value), last.proposal.hessian
+    if not penalty.is_smooth:
+        solved &= _is_definite(hessian, penalty, beta)
+    return Attempt(
+        beta, scaling, last.value, last.trials, solved, jnp.where(solved, hessian, jnp.nan)
+    )

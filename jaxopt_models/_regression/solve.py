@@ -15,6 +15,7 @@ from jaxopt_models._regression.line_search import LineSearch
 from jaxopt_models._regression.optimality import Optimum, Unknowns
 from jaxopt_models._regression.penalty import Penalty
 from jaxopt_models._regression.problem import Problem, standardize
+from jaxopt_models._regression.sampled import Start
 from jaxopt_models._regression.scaling import column_ranges, find_scaling
 from jaxopt_models._status import Status, first_failure, first_status
 
@@ -27,6 +28,7 @@ class Solution(NamedTuple):
     steps: Array
     has_zero_mean: Array
     optimum: Optimum | None  # if derivatives are wanted
+    hessian: Array | None  # for the next `Start`, if this one had one
 
 
 def _lift_intercept(problem: Problem, parameters: Array) -> Array:
@@ -55,14 +57,15 @@ def _optimum(model: Model, problem: Problem, run: newton.Run, parameters: Array)
 
 
 def _by_newton(
-    model: Model, data: Data, penalty: Penalty, start: Array | None, code: Array, linearize: bool
+    model: Model, data: Data, penalty: Penalty, start: Start, code: Array, linearize: bool
 ) -> Solution:
     weights = data.row_weights()
     ranges = column_ranges(data.X, weights)
     scaling = find_scaling(ranges, weights, penalty.l2, model.intercept)
     code = first_failure(code, first_status((~ranges.finite, Status.INVALID_X)))
     problem = standardize(data, penalty, scaling)
-    guess = None if start is None else problem.penalty.clip(scaling.standard(start))
+    guess = start.parameters
+    guess = None if guess is None else problem.penalty.clip(scaling.standard(guess))
     run = newton.minimize(model, problem, guess, code)
     beta, rows, code, steps, *_ = run.last
     parameters = scaling.restore_within(beta, penalty)
@@ -77,14 +80,16 @@ def _by_newton(
     counted = jnp.where((code != Status.SEPARATED) | run.test.rows, weights, 0)
     value = total_log_density(model.family, eta, data._replace(weights=counted))
     optimum = _optimum(model, problem, run, parameters) if linearize else None
-    return Solution(parameters, run.divergence, value, code, steps, has_zero_mean, optimum)
+    return Solution(
+        parameters, run.divergence, value, code, steps, has_zero_mean, optimum, start.hessian
+    )
 
 
 def _by_sampling(
-    model: Model, data: Data, penalty: Penalty, start: Array | None, code: Array, linearize: bool
+    model: Model, data: Data, penalty: Penalty, start: Start, code: Array, linearize: bool
 ) -> Solution:
     """It leaves every diagnosis to Newton, so its only failure is NOT_CONVERGED."""
-    beta, scaling, value, steps, solved = sampled.minimize(
+    beta, scaling, value, steps, solved, hessian = sampled.minimize(
         model, data, penalty, start, code == Status.SOLVED
     )
     parameters, optimum = scaling.restore_within(beta, penalty), None
@@ -97,7 +102,8 @@ def _by_sampling(
         optimum = Optimum(model, Unknowns(parameters, *rows), scaling, root, None)
     code = first_status((~solved, Status.NOT_CONVERGED))
     finite, no = jnp.zeros_like(parameters), jnp.array(False)
-    return Solution(parameters, finite, value, code, steps, no, optimum)
+    hessian = None if start.hessian is None else hessian
+    return Solution(parameters, finite, value, code, steps, no, optimum, hessian)
 
 
 def suits_sampling(model: Model, data: Data) -> bool:
@@ -108,7 +114,7 @@ def solve(
     model: Model,
     data: Data,
     penalty: Penalty,
-    start: Array | None,
+    start: Start,
     code: Array,
     *,
     linearize: bool = False,
@@ -122,7 +128,9 @@ def solve(
         return attempt
 
     def go_on(attempt: Solution) -> Solution:
-        solution = _by_newton(model, data, penalty, attempt.parameters, code, linearize)
+        solution = _by_newton(
+            model, data, penalty, Start(attempt.parameters, attempt.hessian), code, linearize
+        )
         return solution._replace(steps=solution.steps + attempt.steps)
 
     return when(attempt.code != Status.SOLVED, go_on, attempt, data)

@@ -23,6 +23,7 @@ from jaxopt_models._regression.families import Binomial, Family, Logistic, Model
 from jaxopt_models._regression.implicit import differentiable_solve
 from jaxopt_models._regression.penalty import NO_L1, Penalty, as_penalty
 from jaxopt_models._regression.result import Details, Fit
+from jaxopt_models._regression.sampled import Start
 from jaxopt_models._status import Status, StatusArray, first_failure, first_status, is_traced
 
 MAX_COLUMNS = 10_000
@@ -91,6 +92,11 @@ def as_task(
 
 @functools.partial(jax.jit, static_argnames="fall_back")
 def run(task: Task, fall_back: bool) -> Fit:
+    return run_in_sequence(task, None, fall_back)[0]
+
+
+def run_in_sequence(task: Task, hessian: Any, fall_back: bool) -> tuple[Fit, Any]:
+    """A fit to large data can take over the Hessian of the one before, and pass on its own."""
     model, data, penalty, start = task
     code = vectors_status(model.family, data)
     data, constant = data.as_proportions()
@@ -99,7 +105,7 @@ def run(task: Task, fall_back: bool) -> Fit:
         first_status(((data.row_weights() == 0).all(), Status.INVALID_WEIGHTS)),
         penalty.status(),
     )
-    start = None if start is None else jnp.append(*start)
+    start = Start(None if start is None else jnp.append(*start), hessian)
     solution = differentiable_solve(model, fall_back, (data, penalty), start, code)
     solved = solution.code == Status.SOLVED
     has_limit = solved | (solution.code == Status.SEPARATED)
@@ -117,7 +123,7 @@ def run(task: Task, fall_back: bool) -> Fit:
         (penalty.is_penalized().any(), Status.PENALIZED),
         (bounded.any() | solution.has_zero_mean, Status.ON_BOUNDARY),
     )
-    return Fit(
+    fit = Fit(
         coef=limits[1:],
         intercept=limits[0],
         log_likelihood=value,
@@ -133,3 +139,4 @@ def run(task: Task, fall_back: bool) -> Fit:
             has_offset=jnp.array(data.offset is not None),
         ),
     )
+    return fit, lax.stop_gradient(solution.hessian)

@@ -63,18 +63,20 @@ def _diagonal(matrix: Array) -> Array:
     return lax.slice(matrix.ravel(), (0,), (matrix.size,), (len(matrix) + 1,))
 
 
-@jax.jit
 def whitener(matrix: Array) -> Array:
     """The inverse W of the Cholesky factor, so that matrix⁻¹ = Wᵀ W; NaN if there is none."""
-    if len(matrix) <= _SMALL:
-        return _eliminate(matrix)
     factor = lax.linalg.cholesky(matrix, symmetrize_input=False)
     return solve_triangular(factor, jnp.eye(len(matrix), dtype=matrix.dtype), lower=True)
 
 
+def fast_whitener(matrix: Array) -> Array:
+    """The same for code that runs often. It takes longer to compile."""
+    return _eliminate(matrix) if len(matrix) <= _SMALL else whitener(matrix)
+
+
 def try_whitener(matrix: Array) -> tuple[Array, Array]:
     """`whitener`, and whether it is good to about four digits."""
-    whiten = whitener(matrix)
+    whiten = fast_whitener(matrix)
     inflation = (whiten**2 * _diagonal(matrix)[None]).sum()
     return whiten, inflation < 2.5e-4 / float(jnp.finfo(matrix.dtype).eps) + 4 * len(matrix)
 

@@ -48,7 +48,7 @@ class Run(NamedTuple):
 
     def inverse_root(self) -> Array:
         """R of the last Hessian."""
-        whiten = hessian.whitener(self.last.hessian.astype(self.basis.dtype))
+        whiten = hessian.fast_whitener(self.last.hessian.astype(self.basis.dtype))
         return hessian.Factor(whiten, self.basis).inverse_root()
 
 

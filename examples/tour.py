@@ -1,6 +1,7 @@
 """A tour of all four systems. It prints their results and saves three plots."""
 
 import argparse
+import textwrap
 from pathlib import Path
 
 import jax
@@ -40,7 +41,9 @@ def logistic_curve(rng: np.random.Generator) -> None:
     fit = jm.fit_logistic(u, y)
     print(f"   a = {fit.coef[0]:.2f} (true 1), b = {fit.intercept:.2f} (true -5). {fit.status}")
     print(f"   With y = (u > 5) instead: {jm.fit_logistic(u, u > 5).status}")
-    plot_fit(fit, u, y).set_title("Logistic regression")
+    inference = jm.infer(fit, u, y)
+    print(textwrap.indent(inference.summary(), "   "))
+    plot_fit(inference, u, y).set_title("Logistic regression")
 
 
 def preference_map(rng: np.random.Generator) -> None:

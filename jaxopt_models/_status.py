@@ -66,8 +66,8 @@ class Status(enum.IntEnum):
     )
     NO_INFORMATION = (
         9,
-        "The data cannot give this covariance: the information matrix is singular, or there is "
-        "only one cluster. Try covariance='expected', or add data.",
+        "The data cannot give this covariance: the information matrix is singular, or there are "
+        "too few rows or clusters. Try covariance='expected', or add data.",
     )
     NO_SCORE = (
         10,

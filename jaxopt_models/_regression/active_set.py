@@ -79,12 +79,14 @@ def constrained_step(
     def model_gradient(change: Array) -> Array:
         return gradient + hessian.times(change)
 
-    def release(point: Array, change: Array) -> tuple[Array, Array, Array]:
+    def release(point: Array, change: Array, settled: bool) -> tuple[Array, Array, Array]:
         """The free coefficients and the held ones that most want to move."""
         slope, free = model_gradient(change), penalty.is_free(point)
         left, right = penalty.slopes(point, slope)
         up, down = jnp.where(point < upper, -right, 0), jnp.where(point > lower, left, 0)
         error = noise + 8 * eps * (jnp.abs(gradient) + jnp.abs(slope))
+        if settled:  # what is left of the free slopes is rounding error, which a duplicate shares
+            error += 2 * jnp.abs(left).max(where=free, initial=0)
         urge = jnp.where(free, 0, jnp.maximum(up, down) - error)
         # Releasing too many at once makes the free columns collinear when X is wide.
         quota = jnp.clip(free.sum(dtype=jnp.int32), min(16, size), size)
@@ -111,7 +113,7 @@ def constrained_step(
         new = jnp.where(stopped, wall, jnp.clip(point + trials[best], low, high))
 
         arrived = first == 1
-        next_free, next_rising, any_released = release(new, change)
+        next_free, next_rising, any_released = release(new, change, True)
         return _Search(
             new,
             change,
@@ -122,7 +124,7 @@ def constrained_step(
         )
 
     zero = jnp.zeros_like(beta)
-    start = _Search(beta, zero, *release(beta, zero)[:2], jnp.array(False), jnp.int32(0))
+    start = _Search(beta, zero, *release(beta, zero, False)[:2], jnp.array(False), jnp.int32(0))
     search = lax.while_loop(
         lambda s: ~s.done & (s.moves < 4 * size + 20) & jnp.isfinite(s.point).all(),
         move,

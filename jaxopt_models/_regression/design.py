@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxopt_models._arrays import matmul, matvec, vecmat
-from jaxopt_models._batching import varying_like
+from jaxopt_models._batching import any_member, varying_like
 from jaxopt_models._regression.blocks import Block, block_size, fold_blocks, is_large
 from jaxopt_models._regression.scaling import Scaling
 
@@ -156,7 +156,8 @@ class BlockDesign:
 
         if self.basis is None:
             return plain()
-        return lax.cond((self.basis == jnp.eye(size, dtype=weights.dtype)).all(), plain, in_basis)
+        changed = (self.basis != jnp.eye(size, dtype=weights.dtype)).any()
+        return lax.cond(any_member(changed), in_basis, plain)
 
 
 Design = KeptDesign | BlockDesign

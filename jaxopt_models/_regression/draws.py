@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxopt_models._batching import varying_like
+
 
 def _expanded(key: Array, mean: Array, variance: Array, skew: Array | float) -> Array:
     """The Cornish-Fisher expansion, whose error in any probability is below 1 / variance."""
@@ -13,6 +15,7 @@ def _expanded(key: Array, mean: Array, variance: Array, skew: Array | float) -> 
 
 @jax.jit
 def poisson(key: Array, mean: Array) -> Array:
+    key = varying_like(key, mean)
     keys, large = jax.random.split(key), mean > 1e4
     exact = jax.random.poisson(keys[0], jnp.where((mean >= 0) & ~large, mean, 0))
     return jnp.where(large, _expanded(keys[1], mean, mean, 1), exact.astype(mean.dtype))
@@ -27,3 +30,12 @@ def binomial(key: Array, trials: Array, chance: Array) -> Array:
     large = _expanded(keys[1], mean, mean * (1 - rarer), 1 - 2 * rarer)
     count = jnp.where(many, jnp.where(mean > 100, large, poisson(keys[2], mean)), exact)
     return jnp.where(chance > 0.5, trials - count, count)
+
+
+def deal(key: Array, copies: Array, chance: Array) -> Array:
+    """About binomial, and exactly so for a few copies. Unlike JAX's, it works under `shard_map`."""
+    few = jnp.arange(8, dtype=copies.dtype)[:, None] < copies[None]
+    exact = (few & (jax.random.uniform(key, few.shape, copies.dtype) < chance)).sum(0, copies.dtype)
+    mean = copies * chance
+    many = jnp.clip(_expanded(key, mean, mean * (1 - chance), 1 - 2 * chance), 0, copies)
+    return jnp.where(copies <= len(few), exact, jnp.where(chance % 1 == 0, mean, many))

@@ -12,7 +12,7 @@ from jax.custom_derivatives import SymbolicZero
 from jax.flatten_util import ravel_pytree
 
 from jaxopt_models._arrays import matmul
-from jaxopt_models._batching import CPU_PIECE, select, vmaps_in_pieces
+from jaxopt_models._batching import CPU_PIECE, select, varying_like, vmaps_in_pieces
 from jaxopt_models._regression.blocks import is_large
 from jaxopt_models._regression.data import Data
 from jaxopt_models._regression.families import Model, PoissonIdentity
@@ -127,13 +127,15 @@ def _(model: Model, _fall_back: bool, primals: Any, tangents: Any) -> tuple[Solu
     inputs, start, code = lax.stop_gradient(primals)
     run = vmaps_in_pieces(functools.partial(solve, model, linearize=True), member_bytes(inputs[0]))
     solution = run(*inputs, start, code)
+    optimum = varying_like(solution.optimum)
 
     def attach(inputs: Inputs) -> Solution:
+        inputs = varying_like(inputs, solution)
         inputs = jax.tree.map(functools.partial(gate, solution.code == Status.SOLVED), inputs)
         if isinstance(model.family, PoissonIdentity):
-            parameters = _identity_parameters(solution.optimum, inputs)
+            parameters = _identity_parameters(optimum, inputs)
         else:
-            parameters = _root(solution.optimum, inputs).parameters
+            parameters = _root(optimum, inputs).parameters
         value = log_likelihood(model.family, parameters[1:], parameters[0], inputs[0])
         value = jnp.where(jnp.isfinite(value), value - lax.stop_gradient(value), 0)
         return solution._replace(

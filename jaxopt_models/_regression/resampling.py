@@ -14,7 +14,7 @@ from jax import Array, lax
 from jaxopt_models._arrays import as_count, as_key, differentiable_if, nan_unless
 from jaxopt_models._batching import map_in_pieces, select, varying_like
 from jaxopt_models._regression.data import vectors_status
-from jaxopt_models._regression.draws import binomial, poisson
+from jaxopt_models._regression.draws import deal, poisson
 from jaxopt_models._regression.families import PoissonIdentity, family_of
 from jaxopt_models._regression.fit import finish, lean_first
 from jaxopt_models._regression.groups import as_groups, number_groups
@@ -145,9 +145,7 @@ def _cross_validate(
         held = jnp.where(fold == number, weights, 0)
         if groups is None and task.data.weights is not None:
             chance = jnp.where(number < 0, 0, 1 / (folds - number).astype(weights.dtype))
-            copies = binomial(
-                jax.random.fold_in(key, number + 1), undealt, jnp.full_like(held, chance)
-            )
+            copies = deal(jax.random.fold_in(key, number + 1), undealt, chance)
             held, undealt = jnp.where(_repeats_rows(task), copies, held), undealt - copies
         # The likelihood is a sum, so the same strength on fewer rows takes a smaller penalty.
         share = 1 - held.sum() / total

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxopt_models._arrays import matmul
-from jaxopt_models._batching import select, varying_like, when
+from jaxopt_models._batching import any_member, select, varying_like, when
 from jaxopt_models._regression.active_set import Matrix, constrained_step
 from jaxopt_models._regression.blocks import Block, block_size, fold_blocks, take_rows
 from jaxopt_models._regression.data import Data
@@ -215,7 +215,7 @@ def minimize(model: Model, data: Data, penalty: Penalty, start: Start, wanted: A
                 )
 
             sums = block.sums(_pulls(family, eta, rows)[0])
-            return sums, lax.cond(state.closing, value, lambda: 0 * sums[0])
+            return sums, lax.cond(any_member(state.closing), value, lambda: 0 * sums[0])
 
         kept = beta, state.proposal.hessian, jnp.array(True)
         estimate, hessian, trusted = when(state.refresh, refresh, kept, data)

@@ -102,8 +102,8 @@ def _by_sampling(
         optimum = Optimum(model, Unknowns(parameters, *rows), scaling, root, None)
     code = first_status((~solved, Status.NOT_CONVERGED))
     finite, no = jnp.zeros_like(parameters), jnp.array(False)
-    hessian = None if start.hessian is None else hessian
-    return Solution(parameters, finite, value, code, steps, no, optimum, hessian)
+    passed_on = None if start.hessian is None else hessian
+    return Solution(parameters, finite, value, code, steps, no, optimum, passed_on)
 
 
 def suits_sampling(model: Model, data: Data) -> bool:

@@ -13,7 +13,7 @@ import jax
 
 from benchmarks.suite import WORKLOADS, measure_by_name
 
-ROW = "  {:<16} {:>12} {:>8} {:>9} {:>10}  {}"
+ROW = "  {:<18} {:>12} {:>8} {:>9} {:>10}  {}"
 
 
 def _duration(seconds: float) -> str:
@@ -33,7 +33,7 @@ def run_workload(name: str, options: argparse.Namespace) -> list[dict]:
         rows.append(row)
         if importlib.util.find_spec(contender.module.partition(".")[0]) is None:
             row["skipped"] = "not installed"
-            print(f"  {contender.name:<16} skipped: not installed")
+            print(f"  {contender.name:<18} skipped: not installed")
             continue
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             row |= process.submit(

@@ -7,10 +7,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 import jaxopt_models as jm
-from benchmarks.preference_lp import chain, linear_program, solve_with_clarabel, solve_with_highs
+from benchmarks.preference_lp import (
+    chain,
+    linear_program,
+    solve_with_clarabel,
+    solve_with_highs,
+    violation_program,
+)
 from benchmarks.workload import Contender, Job, Workload, batch_size, largest_difference
 
 DATA = os.environ.get("JAXOPT_MODELS_DATA")
@@ -35,6 +42,17 @@ def simulate(consumers: int, count: int, goods: int, lp_queries: int, scale: flo
     return _ranked(np.random.default_rng(0).random(shape, np.float32).astype(float), lp_queries)
 
 
+def sparse(count: int, goods: int, _scale: float, noise: float = 0) -> Consumers:
+    """Two random pairs a basket, each judged with some noise."""
+    rng = np.random.default_rng(0)
+    baskets = rng.random((count, goods), np.float32).astype(float)
+    first = rng.integers(count, size=2 * count)
+    pairs = np.column_stack([first, (first + rng.integers(1, count, 2 * count)) % count])
+    scores = np.sqrt(baskets).sum(1)[pairs] + rng.normal(0, noise, pairs.shape)
+    strict = np.where(np.diff(scores) > 0, pairs[:, ::-1], pairs)
+    return Consumers(baskets[None], strict[None], np.full(goods, 0.5), 10)
+
+
 def book(scale: float) -> Consumers:
     if DATA is None:
         return simulate(1, 40, 2, 40, scale)
@@ -46,9 +64,13 @@ def our_verdicts(baskets: np.ndarray, strict: np.ndarray, reference: np.ndarray)
     return jm.compare(jm.Preferences(baskets, strict), baskets, reference).verdict
 
 
-def our_bounds(baskets: np.ndarray, strict: np.ndarray, reference: np.ndarray) -> np.ndarray:
+def our_bounds(baskets: np.ndarray, strict: np.ndarray, reference: np.ndarray) -> jax.Array:
     bounds = jm.utility_bounds(jm.Preferences(baskets, strict), baskets, reference)
-    return np.column_stack([bounds.lower, bounds.upper])
+    return jnp.column_stack([bounds.lower, bounds.upper])
+
+
+def our_values(baskets: np.ndarray, strict: np.ndarray, _reference: np.ndarray) -> jax.Array:
+    return jm.fit_utility(jm.Preferences(baskets, strict)).values
 
 
 def plain_call(answer: Callable, data: Consumers) -> Job:
@@ -56,9 +78,24 @@ def plain_call(answer: Callable, data: Consumers) -> Job:
     return Job(partial(answer, baskets, data.strict[0], data.reference), len(baskets))
 
 
-def vmapped_verdicts(data: Consumers) -> Job:
-    solve = jax.jit(lambda *args: jax.vmap(our_verdicts, (0, 0, None))(*args).ravel())
-    return Job(partial(solve, *jax.device_put(data[:3])), data.baskets[..., 0].size)
+def whole_call(data: Consumers) -> Job:
+    return plain_call(our_verdicts, data)._replace(units=1)
+
+
+def grid_call(data: Consumers) -> Job:
+    grid = np.mgrid[0:1:200j, 0:1:200j].reshape(2, -1).T
+    prefs = jm.Preferences(data.baskets[0], data.strict[0])
+    return Job(lambda: jm.compare(prefs, grid, data.reference).verdict, 1)
+
+
+def many_consumers(answer: Callable, batched: bool, data: Consumers) -> Job:
+    """One `jit(vmap)`, or a loop of jitted calls whose data are on the device already."""
+    baskets, strict, reference = jax.device_put(data[:3])
+    if batched:
+        solve = jax.jit(jax.vmap(answer, (0, 0, None)))
+        return Job(partial(solve, baskets, strict, reference), len(baskets))
+    solve, members = jax.jit(answer), list(zip(baskets[:200], strict, strict=False))
+    return Job(lambda: [solve(*member, reference) for member in members], len(members))
 
 
 def lp_bounds(solve: Callable, data: Consumers) -> Job:
@@ -67,6 +104,22 @@ def lp_bounds(solve: Callable, data: Consumers) -> Job:
     program = linear_program(points, data.strict[0], NO_PAIRS)
     rows = np.eye(data.lp_queries, len(points))
     return Job(lambda: [(solve(row, *program), -solve(-row, *program)) for row in rows], len(rows))
+
+
+def yardstick(_data: Consumers) -> Job:
+    """All verdicts for 100 × 3, for sizes that the linear programs cannot reach."""
+    job = lp_bounds(solve_with_clarabel, LARGER(1))
+    return job._replace(units=job.units / 100)
+
+
+def our_violation(data: Consumers) -> Job:
+    prefs = jm.Preferences(data.baskets[0], data.strict[0])
+    return Job(lambda: jm.fit_nearest_utility(prefs).violation[None], 1)
+
+
+def lp_violation(solve: Callable, data: Consumers) -> Job:
+    problem = violation_program(data.baskets[0], data.strict[0], NO_PAIRS)
+    return Job(lambda: [solve(*problem)], 1)
 
 
 def our_utility(data: Consumers) -> Job:
@@ -98,6 +151,21 @@ def _contenders(ours: Callable, lp: Callable = lp_bounds) -> list[Contender]:
     ]
 
 
+def _beyond_reach(name: str, description: str, make_data: Callable, ours: Callable) -> Workload:
+    contenders = [_contenders(ours)[0], Contender("Clarabel, 100 × 3", "clarabel", yardstick)]
+    return Workload(name, description, "call", make_data, contenders, lambda *_: "other data")
+
+
+def _batched(name: str, answer: Callable, consumers: int = 1000) -> Workload:
+    contenders = [
+        Contender(label, "jaxopt_models", partial(many_consumers, answer, batched))
+        for label, batched in (("jaxopt_models", True), ("one at a time", False))
+    ]
+    description = f"40 × 2, jit(vmap) of {consumers:,} consumers"
+    make_data = partial(simulate, consumers, 40, 2, 0)
+    return Workload(name, description, "consumer", make_data, contenders, largest_difference)
+
+
 BOOK = "the book's 40 × 2" if DATA else "40 × 2 drawn like the book's"
 # HiGHS sits out at this size: it is 20 times slower than Clarabel, and fails on some programs.
 LARGER = partial(simulate, 1, 100, 3, 10)
@@ -108,14 +176,24 @@ WORKLOADS = [
     Workload(
         "verdicts-large", "100 × 3, plain call", "basket", LARGER, VERDICTS[:2], same_verdicts
     ),
+    _beyond_reach(
+        "verdicts-1000", "1,000 × 5, ranked", partial(simulate, 1, 1000, 5, 0), whole_call
+    ),
+    _beyond_reach(
+        "verdicts-sparse", "1,000 × 5, 2,000 pairs", partial(sparse, 1000, 5), whole_call
+    ),
+    _beyond_reach("verdicts-grid", f"{BOOK}, 200 × 200 queries", book, grid_call),
     Workload(
-        "verdicts-vmap",
-        "40 × 2, jit(vmap) of 256 consumers",
+        "verdicts-goods",
+        "100 × 20, plain call",
         "basket",
-        partial(simulate, 256, 40, 2, 40),
-        _contenders(vmapped_verdicts),
+        partial(simulate, 1, 100, 20, 3),
+        VERDICTS[:2],
         same_verdicts,
     ),
+    _batched("verdicts-vmap", our_verdicts),
+    _batched("utility-vmap", our_values),
+    _batched("bounds-vmap", our_bounds, 200),
     Workload("bounds", f"{BOOK}, plain call", "basket", book, BOUNDS, largest_difference),
     Workload(
         "bounds-large", "100 × 3, plain call", "basket", LARGER, BOUNDS[:2], largest_difference
@@ -126,6 +204,14 @@ WORKLOADS = [
         "fit",
         partial(simulate, 1, 200, 5, 0),
         _contenders(our_utility, lp_utility),
+        largest_difference,
+    ),
+    Workload(
+        "nearest",
+        "200 × 5, 400 noisy pairs, plain call",
+        "fit",
+        partial(sparse, 200, 5, noise=0.2),
+        _contenders(our_violation, lp_violation),
         largest_difference,
     ),
 ]

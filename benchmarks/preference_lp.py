@@ -37,6 +37,17 @@ def linear_program(
     return sparse.block_array(blocks, format="csc"), np.concatenate(limits)
 
 
+def violation_program(
+    baskets: np.ndarray, strict: np.ndarray, weak: np.ndarray
+) -> tuple[np.ndarray, sparse.csc_array, np.ndarray]:
+    """The objective and program of least total violation. Each pair's slack comes before u."""
+    matrix, limits = linear_program(baskets, strict, weak)
+    pairs, first = len(strict) + len(weak), len(baskets) * (len(baskets) - 1)
+    slack, signs = -sparse.eye_array(len(limits), pairs, k=-first), -sparse.eye_array(pairs)
+    matrix = sparse.block_array([[slack, matrix], [signs, None]], format="csc")
+    return np.append(np.ones(pairs), 0), matrix, np.pad(limits, (0, pairs))
+
+
 def _cost(objective: np.ndarray, matrix: sparse.csc_array) -> np.ndarray:
     return np.pad(objective[:-1], (0, matrix.shape[1] - len(objective) + 1))
 

@@ -15,7 +15,7 @@ class Job(NamedTuple):
     """Work that is ready to run. `run` returns the answer, and does `units` units of work."""
 
     run: Callable[[], Any]
-    units: int
+    units: float
 
 
 class Contender(NamedTuple):

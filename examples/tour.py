@@ -49,8 +49,7 @@ def logistic_curve(rng: np.random.Generator) -> None:
 def preference_map(rng: np.random.Generator) -> None:
     print("3. Bounding a consumer's preference")
     baskets, reference = rng.uniform(size=(40, 2)), [0.5, 0.5]
-    ranking = np.argsort(-np.sqrt(baskets) @ [1.1, 0.8])
-    prefs = jm.Preferences(baskets, strict=np.column_stack([ranking[:-1], ranking[1:]]))
+    prefs = jm.Preferences.from_scores(baskets, np.sqrt(baskets) @ [1.1, 0.8])
     verdicts = jm.compare(prefs, baskets, reference).verdict
     for verdict in jm.Verdict.PREFERRED, jm.Verdict.REJECTED, jm.Verdict.UNDETERMINED:
         print(f"   {(verdicts == verdict).sum():2d} baskets {verdict.name.lower()}")

@@ -1,6 +1,9 @@
 """Poisson and logistic fits, and bounds on a consumer's utility, in pure JAX."""
 
 from jaxopt_models._preference.bounds import Bounds, utility_bounds
+from jaxopt_models._preference.conflict import Conflict, find_conflict
+from jaxopt_models._preference.nearest import NearestUtility, fit_nearest_utility
+from jaxopt_models._preference.partial_order import PartialOrder, compare_all
 from jaxopt_models._preference.preferences import Preferences
 from jaxopt_models._preference.utility import Utility, fit_utility
 from jaxopt_models._preference.verdicts import Comparison, Verdict, compare
@@ -21,10 +24,13 @@ from jaxopt_models._status import Status, StatusArray
 __all__ = [
     "Bounds",
     "Comparison",
+    "Conflict",
     "CrossValidation",
     "Fit",
     "Inference",
     "LikelihoodRatio",
+    "NearestUtility",
+    "PartialOrder",
     "Path",
     "Preferences",
     "Status",
@@ -33,8 +39,11 @@ __all__ = [
     "Verdict",
     "bootstrap",
     "compare",
+    "compare_all",
     "cross_validate",
+    "find_conflict",
     "fit_logistic",
+    "fit_nearest_utility",
     "fit_path",
     "fit_poisson",
     "fit_utility",

@@ -64,17 +64,22 @@ def piece_size(member_bytes: int) -> int:
     return max(budget // member_bytes, 1)
 
 
-def map_in_pieces(fn: Callable[..., Any], batch: Any, member_bytes: int) -> Any:
+def map_in_pieces(
+    fn: Callable[..., Any], batch: Any, member_bytes: int, *, uneven: bool = False
+) -> Any:
     """`jax.vmap(fn)(batch)`, a piece at a time.
+
+    `uneven` members differ widely in their number of steps. A CPU takes those one by one.
 
     The last piece overlaps the one before it, where `lax.map` would compile `fn` a second time.
     """
     size = len(jax.tree.leaves(batch)[0])
-    pieces = -(-size // piece_size(member_bytes))
+    one_by_one = uneven and jax.default_backend() == "cpu"
+    pieces = size if one_by_one else -(-size // piece_size(member_bytes))
+    if pieces == size > 0:
+        return lax.map(fn, batch)
     if pieces <= 1:
         return jax.vmap(fn)(batch)
-    if pieces == size:
-        return lax.map(fn, batch)
     piece = -(-size // pieces)
     starts = jnp.minimum(jnp.arange(pieces) * piece, size - piece)
 
@@ -89,7 +94,9 @@ def map_in_pieces(fn: Callable[..., Any], batch: Any, member_bytes: int) -> Any:
     return jax.tree.map(join, lax.map(run_piece, starts))
 
 
-def vmaps_in_pieces(fn: Callable[..., Any], member_bytes: int) -> Callable[..., Any]:
+def vmaps_in_pieces(
+    fn: Callable[..., Any], member_bytes: int, *, uneven: bool = False
+) -> Callable[..., Any]:
     """`fn`, such that a caller's `jax.vmap` runs it through `map_in_pieces`.
 
     The result has no derivative; stop the gradient of its arguments.
@@ -105,7 +112,7 @@ def vmaps_in_pieces(fn: Callable[..., Any], member_bytes: int) -> Callable[..., 
         def member(own: dict[int, Any]) -> Any:
             return fn(*jax.tree.unflatten(structure, (dict(enumerate(leaves)) | own).values()))
 
-        out = map_in_pieces(member, mapped, member_bytes)
+        out = map_in_pieces(member, mapped, member_bytes, uneven=uneven)
         return out, jax.tree.map(lambda _: True, out)
 
     return wrapped

@@ -48,7 +48,7 @@ class Status(enum.IntEnum):
     INCONSISTENT = (
         5,
         "No concave nondecreasing utility agrees with these preferences. "
-        "Remove or weaken the pairs that conflict.",
+        "find_conflict names pairs that cannot all hold; fit_nearest_utility allows for noise.",
     )
     SLOPE_TOO_SMALL = (
         6,
@@ -99,6 +99,15 @@ class Status(enum.IntEnum):
         116,
         "reduced must be a special case of full, with fewer coefficients, fitted to the same data.",
     )
+    INVALID_SCORES = 117, "scores holds NaN. Leave unscored baskets out with basket_mask."
+    INVALID_RANKING = 118, "ranking must hold row numbers of baskets, from 0, each at most once."
+    INVALID_MENUS = 119, "menus holds an index out of range. Use row numbers of baskets, from 0."
+    INVALID_CHOICES = (
+        120,
+        "choices holds a basket that is not on its menu. Give row numbers of baskets, not places "
+        "within the menus.",
+    )
+    INVALID_CANDIDATES = 121, "candidates holds NaN or inf. Every quantity must be finite."
 
 
 @jax.tree_util.register_dataclass

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.patches import Patch
 
-from jaxopt_models._arrays import as_vector
-from jaxopt_models._preference.preferences import Preferences
+from jaxopt_models._arrays import as_count, as_vector
+from jaxopt_models._preference.preferences import Preferences, baskets_of
 from jaxopt_models._preference.verdicts import Verdict, compare
 from jaxopt_models._regression.columns import named
 from jaxopt_models._regression.inference import Inference
@@ -143,15 +143,27 @@ def plot_path(path: Path, *, ax: Axes | None = None) -> Axes:
 
 
 def plot_verdicts(
-    prefs: Preferences, reference: Any, *, resolution: int = 100, ax: Axes | None = None
+    prefs: Preferences,
+    reference: Any,
+    *,
+    limits: Any = None,
+    resolution: int = 200,
+    ax: Axes | None = None,
 ) -> Axes:
-    """The regions surely better and surely worse than `reference`, for two goods."""
-    if prefs.baskets.shape[1:] != (2,):
+    """The regions surely better and surely worse than `reference`, for two goods.
+
+    `limits` holds (low, high) for each good. By default the plot takes in all the baskets.
+    """
+    if baskets_of(prefs).shape[1] != 2:
         raise ValueError(f"prefs must hold baskets of two goods, not {prefs.baskets.shape}.")
     reference = np.asarray(as_vector("reference", reference, 2))
-    points = np.vstack([prefs.baskets, reference])
-    margin = np.where(np.ptp(points, axis=0) > 0, np.ptp(points, axis=0) / 20, 1)
-    sides = np.linspace(points.min(0) - margin, points.max(0) + margin, resolution).T
+    points = np.vstack([np.asarray(prefs.baskets)[np.asarray(prefs.basket_mask)], reference])
+    if limits is None:
+        margin = np.where(np.ptp(points, axis=0) > 0, np.ptp(points, axis=0) / 20, 1)
+        limits = np.column_stack([points.min(0) - margin, points.max(0) + margin])
+    if np.shape(limits) != (2, 2):
+        raise ValueError("limits must hold (low, high) for each of the two goods.")
+    sides = np.linspace(*np.transpose(limits), as_count("resolution", resolution)).T
     grid = np.stack(np.meshgrid(*sides), axis=-1).astype(np.result_type(prefs.baskets, np.float32))
     comparison = compare(prefs, grid.reshape(-1, 2), reference)
     if not comparison.ok:
@@ -168,6 +180,6 @@ def plot_verdicts(
     ]
     handles += ax.plot(*points[:-1].T, "k.", label="baskets")
     handles += ax.plot(*reference, "k*", markersize=14, label="reference")
-    ax.set(xlabel="good 1", ylabel="good 2")
+    ax.set(xlabel="good 1", ylabel="good 2", xlim=limits[0], ylim=limits[1])
     ax.legend(handles=handles, loc="upper left", bbox_to_anchor=(1, 1))
     return ax

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 ROOT = Path(__file__).parent.parent
@@ -38,6 +39,13 @@ def test_tour(tmp_path):
     assert "log link: log-likelihood -62,419.6" in output  # as statsmodels gives
     plots = sorted(path.name for path in tmp_path.iterdir())
     assert plots == ["logistic_curve.png", "mimic_convergence.png", "preference_map.png"]
+
+
+def test_well_chosen_questions_settle_more(tmp_path):
+    output = python("-m", "examples.next_question", tmp_path / "regions.png")
+    chosen, unchosen = np.array(re.findall(r"([\d.]+)% +([\d.]+)%", output), float).T
+    assert (np.diff(chosen) < 0).all()
+    assert chosen[-1] < unchosen[-1]
 
 
 @pytest.mark.parametrize(

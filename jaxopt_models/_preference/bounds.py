@@ -4,22 +4,24 @@ The lower bound is the envelope, at the query, of the least values with u(refere
 bound is minus the lower bound with the roles swapped.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import chex
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxopt_models._arrays import as_scalar, cast, differentiable_if, nan_unless
 from jaxopt_models._batching import map_in_pieces
 from jaxopt_models._preference.derivatives import first_order_only
+from jaxopt_models._preference.knowledge import as_question, pose
 from jaxopt_models._preference.mixtures import Mixture, best_mixture
-from jaxopt_models._preference.policy_iteration import differentiable, least_values
+from jaxopt_models._preference.policy_iteration import Solution, differentiable, least_values
 from jaxopt_models._preference.preferences import Preferences
-from jaxopt_models._preference.questions import as_arguments, in_units, pose
+from jaxopt_models._preference.scheduling import for_each_consumer, solve_each
+from jaxopt_models._preference.standard_form import in_units
 from jaxopt_models._status import (
-    Result,
+    Indexable,
     Status,
     StatusArray,
     first_failure,
@@ -29,7 +31,7 @@ from jaxopt_models._status import (
 
 
 @chex.dataclass(frozen=True, mappable_dataclass=False)
-class Bounds(Result):
+class Bounds(Indexable):
     """Bounds may be infinite. Unless `ok`, they are NaN."""
 
     lower: Array
@@ -37,68 +39,102 @@ class Bounds(Result):
     status: StatusArray
 
 
+class _Least(NamedTuple):
+    """The least u(top) − u(base), for each of `_ends`, as the mixture that attains it."""
+
+    mixture: Mixture
+    slope: Array
+    finite: Array
+
+
+def _ends(queries: int) -> tuple[Array, Array]:
+    """The target numbers of the top and of the base, for each lower and then each upper bound."""
+    own, common = jnp.arange(1, queries + 1), jnp.zeros(queries, int)
+    return jnp.concatenate([own, common]), jnp.concatenate([common, own])
+
+
+def _with_target(points: Array, target: Array) -> Array:
+    return jnp.concatenate([points, target[:, None]], axis=1)
+
+
+def _solve(
+    prefs: Preferences, queries: Array, reference: Array, max_slope: Array | None
+) -> tuple[Solution, _Least, Array, Array]:
+    knowledge, targets = pose(prefs, queries, reference)
+    points, code, count = knowledge.points, knowledge.code, knowledge.points.shape[1]
+    if max_slope is None:
+        wanted = jnp.arange(count) == count - 1
+        finite, failed = solve_each(
+            lambda target: knowledge.as_good_as(target, wanted), targets, points
+        )
+        code = first_failure(code, first_status((failed.any(), Status.NOT_CONVERGED)))
+    else:
+        valid = (max_slope >= 0) & (max_slope < jnp.inf)
+        code = first_failure(first_status((~valid, Status.INVALID_MAX_SLOPE)), code)
+        finite, max_slope = jnp.ones((len(targets), count), bool), max_slope * knowledge.unit
+    active = jnp.hstack([finite, finite[:, -1:]]) & (code == Status.SOLVED)
+
+    def values_above(own: tuple[Array, Array]) -> Solution:
+        return least_values(_with_target(points, own[0]), knowledge.margins, own[1], max_slope)
+
+    solutions = solve_each(values_above, (targets, active), points, problems=count)
+
+    def lower_bound(ends: tuple[Array, Array]) -> tuple[_Least, Array]:
+        x, base = targets[ends[0]], ends[1]
+        corners, heights = _with_target(points, targets[base]), solutions.values.high[base]
+        mixture, slope, bounded, verified = best_mixture(
+            corners, x, active[base], heights, max_slope, jnp.zeros_like(x), skip=~active[base, -1]
+        )
+        return _Least(mixture, slope, bounded), verified
+
+    least, verified = solve_each(lower_bound, _ends(len(queries)), points)
+    unproven = first_status((~verified.all(), Status.NOT_CONVERGED))
+    return solutions, least, knowledge.unit, first_failure(code, solutions.code.max(), unproven)
+
+
 @jax.custom_jvp
-def _height(
-    mixture: Mixture, slope: Array, values: Array, points: Array, x: Array, max_slope: Any
-) -> Array:
-    return mixture.mean(values) - mixture.cost(max_slope)
+def _height(least: _Least, values: Array, points: Array, x: Array, max_slope: Any) -> Array:
+    return least.mixture.mean(values) - least.mixture.cost(max_slope)
 
 
 @_height.defjvp
 def _differentiate(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    mixture, slope = primals[:2]
-    change = mixture.mean(tangents[2]) + mixture.height_change(slope, *tangents[3:])
-    return first_order_only(_height(*primals), primals[2:]), change
+    mixture, slope, _ = primals[0]
+    change = mixture.mean(tangents[1]) + mixture.height_change(slope, *tangents[2:])
+    return first_order_only(_height(*primals), primals[1:]), change
 
 
 @jax.jit
 def _bounds(prefs: Preferences, queries: Array, reference: Array, max_slope: Any) -> Bounds:
-    question = pose(prefs, queries, reference)
-    code, count = question.code, len(queries)
-    if max_slope is not None:
-        valid = (max_slope >= 0) & (max_slope < jnp.inf)
-        code = first_failure(first_status((~valid, Status.INVALID_MAX_SLOPE)), code)
-    baskets, queries, reference, max_slope = differentiable_if(
-        code == Status.SOLVED, (jnp.asarray(prefs.baskets), queries, reference, max_slope)
+    count = len(queries)
+    solutions, least, unit, code = for_each_consumer(
+        _solve, prefs, queries, reference, max_slope, problems=(count + 1) * len(prefs.baskets)
     )
-    points, targets = in_units(baskets, queries, reference, question.unit)
-    max_slope = None if max_slope is None else max_slope * question.unit
 
-    def with_target(points: Array, target: Array) -> Array:
-        return jnp.concatenate([points, target[:, None]], axis=1)
+    # The same numbers again, as functions of the input.
+    ok = code == Status.SOLVED
+    baskets, queries, reference, max_slope = differentiable_if(
+        ok, (jnp.asarray(prefs.baskets), queries, reference[None], max_slope)
+    )
+    points = in_units(jnp.concatenate([baskets, reference]), unit)
+    targets = in_units(jnp.concatenate([reference, queries]), unit).T
+    max_slope = None if max_slope is None else max_slope * unit
 
-    def values_above(target: Array) -> tuple[Array, Array, Array]:
-        if max_slope is None:
-            finite, failed = question.at_least_as_good_as(lax.stop_gradient(target))
-        else:
-            finite, failed = jnp.full(points.shape[1], code == Status.SOLVED), jnp.array(False)
-        active = jnp.append(finite, finite[-1])
-        inputs = with_target(points, target), max_slope
-        fixed_points, fixed_slope = lax.stop_gradient(inputs)
-        solution = least_values(fixed_points, question.pairs, active, fixed_slope)
-        inputs = differentiable_if(solution.code == Status.SOLVED, inputs)
-        values = differentiable(solution.values.high, solution, *inputs)
-        return values, active, first_status((failed, Status.NOT_CONVERGED), default=solution.code)
+    def values_above(own: tuple[Solution, Array]) -> Array:
+        solution, corners = own[0], _with_target(points, own[1])
+        return differentiable(solution.values.high, solution, corners, max_slope, None)
 
-    member_bytes = 4 * points.shape[1] ** 2 * points.dtype.itemsize
-    values, active, codes = map_in_pieces(values_above, targets, member_bytes)
+    values = map_in_pieces(
+        jax.checkpoint(values_above), (solutions, targets), points.shape[1] * points.nbytes
+    )
 
-    def lower_bound(ends: tuple[Array, Array]) -> tuple[Array, Array]:
-        """The least u(targets[top]) − u(targets[base])."""
-        top, base = ends
-        inputs = values[base], with_target(points, targets[base]), targets[top], max_slope
-        heights, corners, x, limit = lax.stop_gradient(inputs)
-        mixture, slope, bounded, verified = best_mixture(
-            corners, x, active[base], heights, limit, jnp.zeros_like(x), skip=~active[base, -1]
-        )
-        height = _height(mixture, slope, *differentiable_if(bounded & verified, inputs))
-        return jnp.where(bounded, height, -jnp.inf), verified
+    def lower_bound(least: _Least, top: Array, base: Array) -> Array:
+        inputs = values[base], _with_target(points, targets[base]), targets[top], max_slope
+        height = _height(least, *differentiable_if(least.finite, inputs))
+        return jnp.where(least.finite, height, -jnp.inf)
 
-    own, common = jnp.arange(1, count + 1), jnp.zeros(count, int)
-    ends = jnp.concatenate([own, common]), jnp.concatenate([common, own])
-    least, verified = map_in_pieces(lower_bound, ends, 4 * points.nbytes)
-    code = first_failure(code, codes.max(), first_status((~verified.all(), Status.NOT_CONVERGED)))
-    lower, upper = nan_unless(code == Status.SOLVED, (least[:count], 0 - least[count:]))
+    heights = jax.vmap(lower_bound)(least, *_ends(count))
+    lower, upper = nan_unless(ok, (heights[:count], 0 - heights[count:]))
     return Bounds(lower=lower, upper=upper, status=StatusArray(code))
 
 
@@ -115,7 +151,7 @@ def utility_bounds(
     >>> b.lower.tolist(), b.upper.tolist()
     ([0.5], [2.0])
     """
-    prefs, queries, reference = as_arguments(prefs, queries, reference)
+    prefs, queries, reference = as_question(prefs, queries, reference)
     if max_slope is not None:
         max_slope = cast(as_scalar("max_slope", max_slope), queries.dtype)
     bounds = _bounds(prefs, queries, reference, max_slope)

@@ -18,9 +18,13 @@ def _within_reach(points: Array, x: Array, available: Array) -> Array:
     return jnp.where(available.any(), jnp.clip(x, low - margin, high + margin), x)
 
 
-def dominates_mixture(points: Array, x: Array, available: Array, level: Array) -> Descent:
+def dominates_mixture(
+    points: Array, x: Array, available: Array, level: Array, skip: Array | bool = False
+) -> Descent:
     """`bounded` says whether x dominates a mixture that puts some weight on points of level 1."""
-    return descend(Envelope(points, _within_reach(points, x, available), available, level))
+    return descend(
+        Envelope(points, _within_reach(points, x, available), available, level), skip=skip
+    )
 
 
 class Mixture(NamedTuple):
@@ -57,7 +61,7 @@ def best_mixture(
     eps, tiny = float(jnp.finfo(x.dtype).eps), float(jnp.finfo(x.dtype).tiny)
     near = _within_reach(points, x, available)
     problem = Envelope(points, near, available, jnp.ones(count, bool), values, max_slope)
-    position, support, weights, bounded, finished = descend(problem, first_slope, skip=skip)
+    position, _, support, weights, bounded, finished = descend(problem, first_slope, skip=skip)
     shares = jnp.where(support < count, weights, 0)
     ceilings = support[None] == count + goods + jnp.arange(goods, dtype=jnp.int32)[:, None]
     mixture = Mixture(

@@ -1,37 +1,43 @@
-"""The stated preferences, and their standard form."""
+"""`Preferences`: what a consumer has stated."""
 
 import dataclasses
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterable
+from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from jaxopt_models._arrays import AnyArray, as_array, as_rows, cast, float_dtype
-from jaxopt_models._status import Status, first_status, is_concrete
+from jaxopt_models._arrays import AnyArray, as_rows
+from jaxopt_models._preference.pairs import (
+    as_mask,
+    as_pairs,
+    choice_pairs,
+    namespace,
+    ranking_pairs,
+    require,
+    score_pairs,
+    worst,
+)
+from jaxopt_models._status import Status
 
 # The solvers hold several baskets × baskets arrays.
 MAX_BASKETS = 5000
 
 
-def _in_range(pairs: AnyArray, count: int) -> Any:
-    return (pairs >= 0) & (pairs < count) & (pairs % 1 == 0)
+def _as_baskets(baskets: Any, mask: Any) -> tuple[AnyArray, AnyArray]:
+    baskets = as_rows("baskets", baskets)
+    if baskets.size == 0:
+        raise ValueError(f"baskets is empty: its shape is {baskets.shape}.")
+    if len(baskets) > MAX_BASKETS:
+        raise ValueError(f"baskets has {len(baskets)} rows; the limit is {MAX_BASKETS}.")
+    return baskets, as_mask("basket_mask", mask, baskets.shape[:1])
 
 
-def _as_pairs(name: str, value: Any, count: int, fault: Status) -> AnyArray:
-    pairs = as_array(name, () if value is None else value)
-    if pairs.size == 0 or pairs.shape == (2,):
-        pairs = pairs.reshape(pairs.size // 2, 2)
-    if pairs.ndim != 2 or pairs.shape[1] != 2 or pairs.dtype == bool:
-        raise ValueError(
-            f"{name} must hold basket indices in shape (pairs, 2), not {pairs.dtype} {pairs.shape}."
-        )
-    if not is_concrete(pairs):
-        return jnp.where(_in_range(pairs, count), pairs.astype(np.int32), -1)
-    if not _in_range(np.asarray(pairs), count).all():
-        raise ValueError(fault.message)
-    return pairs.astype(np.int32)
+def _filled(baskets: AnyArray, mask: AnyArray) -> AnyArray:
+    """Masked rows become copies of a real one. A copy without pairs changes no answer."""
+    xp = namespace(baskets, mask)
+    first = xp.where(mask.any(), xp.take(baskets, mask.argmax(), 0), xp.zeros_like(baskets[0]))
+    return xp.where(mask[:, None], baskets, first[None])
 
 
 @jax.tree_util.register_pytree_node_class
@@ -39,7 +45,8 @@ def _as_pairs(name: str, value: Any, count: int, fault: Status) -> AnyArray:
 class Preferences:
     """Baskets (m, n) and pairs of their row numbers; the pair (i, j) says that i is preferred to j.
 
-    A strict pair means u(i) ≥ u(j) + 1 and a weak pair u(i) ≥ u(j). A pytree.
+    A strict pair means u(i) ≥ u(j) + 1 and a weak pair u(i) ≥ u(j). Where a mask is False, that
+    basket or pair is left out, whatever it holds; a basket takes its pairs with it. A pytree.
 
     >>> Preferences([[0.2, 0.9], [0.7, 0.3]], strict=[(0, 1)]).strict.shape
     (1, 2)
@@ -48,29 +55,120 @@ class Preferences:
     baskets: AnyArray
     strict: AnyArray
     weak: AnyArray
+    basket_mask: AnyArray
+    strict_mask: AnyArray
+    weak_mask: AnyArray
+    code: AnyArray  # the status of input that was traced, and so could not raise
 
-    def __init__(self, baskets: Any, strict: Any = None, weak: Any = None) -> None:
-        baskets = as_rows("baskets", baskets)
-        count = len(baskets)
-        if baskets.size == 0:
-            raise ValueError(f"baskets is empty: its shape is {baskets.shape}.")
-        if count > MAX_BASKETS:
-            raise ValueError(f"baskets has {count} rows; the limit is {MAX_BASKETS}.")
-        if is_concrete(baskets) and not np.isfinite(baskets).all():
-            raise ValueError(Status.INVALID_BASKETS.message)
-        self.baskets = baskets
-        self.strict = _as_pairs("strict", strict, count, Status.INVALID_STRICT)
-        self.weak = _as_pairs("weak", weak, count, Status.INVALID_WEAK)
+    def __init__(
+        self,
+        baskets: Any,
+        strict: Any = None,
+        weak: Any = None,
+        *,
+        basket_mask: Any = None,
+        strict_mask: Any = None,
+        weak_mask: Any = None,
+    ) -> None:
+        baskets, self.basket_mask = _as_baskets(baskets, basket_mask)
+        self.baskets = baskets if basket_mask is None else _filled(baskets, self.basket_mask)
+        finite = require(namespace(self.baskets).isfinite(self.baskets), Status.INVALID_BASKETS)
+        self.strict, self.strict_mask, strict_code = as_pairs(
+            "strict", strict, strict_mask, self.basket_mask, Status.INVALID_STRICT
+        )
+        self.weak, self.weak_mask, weak_code = as_pairs(
+            "weak", weak, weak_mask, self.basket_mask, Status.INVALID_WEAK
+        )
+        self.code = worst(finite, strict_code, weak_code)
+
+    @classmethod
+    def _from_pairs(cls, baskets: AnyArray, mask: AnyArray, pairs: dict, code: Any) -> Self:
+        prefs = cls(baskets, basket_mask=mask, **pairs)
+        prefs.code = worst(prefs.code, code)
+        return prefs
+
+    @classmethod
+    def from_scores(cls, baskets: Any, scores: Any, *, basket_mask: Any = None) -> Self:
+        """A higher score is strictly preferred, and equal scores are indifferent.
+
+        >>> prefs = Preferences.from_scores([[0, 1], [1, 0], [1, 1]], scores=[2.5, 1, 7])
+        >>> prefs.strict.tolist()
+        [[2, 0], [0, 1]]
+        """
+        baskets, mask = _as_baskets(baskets, basket_mask)
+        return cls._from_pairs(baskets, mask, *score_pairs(scores, mask))
+
+    @classmethod
+    def from_ranking(
+        cls, baskets: Any, ranking: Any, *, basket_mask: Any = None, ranking_mask: Any = None
+    ) -> Self:
+        """`ranking` lists some or all row numbers, the best first. An inner list is a tie.
+
+        If you hold each basket's rank instead, pass `-ranks` to `from_scores`.
+
+        >>> prefs = Preferences.from_ranking([[0, 1], [1, 0], [1, 1]], [2, [0, 1]])
+        >>> sorted(prefs.weak[prefs.weak_mask].tolist())
+        [[0, 1], [1, 0]]
+        """
+        baskets, mask = _as_baskets(baskets, basket_mask)
+        return cls._from_pairs(baskets, mask, *ranking_pairs(ranking, ranking_mask, mask))
+
+    @classmethod
+    def from_choices(
+        cls,
+        baskets: Any,
+        menus: Any,
+        choices: Any,
+        *,
+        strict: bool = True,
+        basket_mask: Any = None,
+        menu_mask: Any = None,
+    ) -> Self:
+        """Each choice is preferred to the rest of its menu: strictly, unless `strict` is False.
+
+        Menus and choices hold row numbers of `baskets`. Menus may be lists of different lengths.
+
+        >>> prefs = Preferences.from_choices([[0, 1], [1, 0], [1, 1]], [[0, 1], [0, 1, 2]], [0, 2])
+        >>> prefs.strict[prefs.strict_mask].tolist()
+        [[0, 1], [2, 0], [2, 1]]
+        """
+        baskets, mask = _as_baskets(baskets, basket_mask)
+        kind = "strict" if strict else "weak"
+        return cls._from_pairs(baskets, mask, *choice_pairs(menus, choices, menu_mask, mask, kind))
+
+    @classmethod
+    def stack(cls, consumers: Iterable["Preferences"]) -> Self:
+        """Consumers with any amounts of data, padded and masked into one batch for `jax.vmap`."""
+        consumers = list(consumers)
+        if len({baskets_of(prefs).shape[1] for prefs in consumers}) != 1:
+            raise ValueError("consumers must hold at least one Preferences, all of the same goods.")
+        xp = namespace(consumers)
+
+        def pad_and_stack(*leaves: AnyArray) -> AnyArray:
+            if leaves[0].ndim == 0:
+                return xp.stack(leaves)
+            longest = max(map(len, leaves))
+            return xp.stack(
+                [xp.pad(a, [(0, longest - len(a)), (0, 0)][: a.ndim]) for a in leaves],
+                dtype=np.result_type(*(a.dtype for a in leaves)),
+            )
+
+        batch = jax.tree.map(pad_and_stack, *consumers)
+        batch.baskets = xp.stack(list(map(_filled, batch.baskets, batch.basket_mask)))
+        return batch
 
     def tree_flatten(self) -> tuple[tuple[AnyArray, ...], None]:
-        return (self.baskets, self.strict, self.weak), None
+        return tuple(getattr(self, name) for name in _FIELDS), None
 
     @classmethod
     def tree_unflatten(cls, _: None, leaves: tuple[AnyArray, ...]) -> Self:
         # JAX rebuilds pytrees from batches and placeholders, which must not be validated.
         preferences = object.__new__(cls)
-        preferences.baskets, preferences.strict, preferences.weak = leaves
+        vars(preferences).update(zip(_FIELDS, leaves, strict=True))
         return preferences
+
+
+_FIELDS = [field.name for field in dataclasses.fields(Preferences)]
 
 
 def baskets_of(prefs: Any) -> AnyArray:
@@ -80,47 +178,3 @@ def baskets_of(prefs: Any) -> AnyArray:
     if prefs.baskets.ndim != 2:
         raise ValueError("prefs holds a batch of consumers. Map over it with jax.vmap.")
     return prefs.baskets
-
-
-def in_common_dtype(prefs: Preferences, *others: Any) -> tuple[Any, ...]:
-    """The preferences and further baskets, all in one float dtype."""
-    arrays = baskets_of(prefs), *others
-    baskets, *rest = cast(arrays, float_dtype(*arrays))
-    return Preferences.tree_unflatten(None, (baskets, prefs.strict, prefs.weak)), *rest
-
-
-def preferences_status(prefs: Preferences) -> Array:
-    count = len(prefs.baskets)
-    return first_status(
-        (~jnp.isfinite(prefs.baskets).all(), Status.INVALID_BASKETS),
-        (~_in_range(prefs.strict, count).all(), Status.INVALID_STRICT),
-        (~_in_range(prefs.weak, count).all(), Status.INVALID_WEAK),
-    )
-
-
-class Pairs(NamedTuple):
-    """(m, m) tables of the stated pairs."""
-
-    stated: Array
-    strict: Array
-
-
-def pair_tables(prefs: Preferences, size: int) -> Pairs:
-    empty = jnp.zeros((size, size), bool)
-    strict = empty.at[prefs.strict[:, 0], prefs.strict[:, 1]].set(True)
-    return Pairs(strict.at[prefs.weak[:, 0], prefs.weak[:, 1]].set(True), strict)
-
-
-def units(baskets: Array) -> Array:
-    """About the distance between neighbouring baskets, in each good.
-
-    The envelope problems are best conditioned at that scale. It is a power of two, so that
-    dividing by it is exact.
-    """
-    baskets = jax.lax.stop_gradient(baskets)
-    gaps = jnp.abs(baskets - jnp.roll(baskets, 1, axis=0))
-    # A geometric mean, which a few huge baskets do not sway.
-    exponents = jnp.where(gaps > 0, jnp.frexp(gaps)[1], 0).sum(0, dtype=jnp.int32)
-    count = (gaps > 0).sum(0, dtype=jnp.int32)
-    exponent = jnp.where(count > 0, exponents // count - 1, jnp.frexp(baskets[0])[1])
-    return jnp.ldexp(jnp.ones_like(baskets[0]), exponent)

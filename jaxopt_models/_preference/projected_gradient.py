@@ -40,6 +40,7 @@ class Envelope(NamedTuple):
 
 class Descent(NamedTuple):
     position: Array  # (t, g)
+    direction: Array  # the last projected gradient, negated
     support: Array  # (n + 1,) constraint numbers, or EMPTY
     weights: Array  # (n + 1,) their multipliers
     bounded: Array  # the projected gradient vanished
@@ -69,6 +70,13 @@ def _floors(problem: Envelope) -> Array:
     return jnp.concatenate([problem.values, zeros, -ceiling])
 
 
+def _most_urgent(urgency: Array) -> tuple[Array, Array]:
+    """The first maximum, and whether it is at least 0. On a CPU, argmax is five times slower."""
+    urgency = lax.optimization_barrier(urgency)  # both passes must see the same rounding
+    top, index = urgency.max(), jnp.arange(len(urgency), dtype=jnp.float32)
+    return jnp.where(urgency == top, index, index[-1]).min().astype(jnp.int32), ~(top < 0)
+
+
 def descend(
     problem: Envelope, slope: Array | None = None, *, skip: Array | bool = False
 ) -> Descent:
@@ -84,7 +92,7 @@ def descend(
     floors = None if problem.values is None else _floors(problem)
 
     def step(carry: tuple[Descent, Array, Array]) -> tuple[Descent, Array, Array]:
-        (position, support, weights, _, _), leeway, steps = carry
+        (position, _, support, weights, _, _), leeway, steps = carry
         normals = gradients[:, jnp.maximum(support, 0)]
         points = jnp.where(((support != EMPTY) & (support < count))[None], normals, 0)
         axes = jnp.where(support[None] >= count, normals, 0)
@@ -102,6 +110,10 @@ def descend(
         weights = jnp.where(dropped | (weights < jnp.where(bounded, noise, 0)), 0, weights)
         # Dropping without moving means that a parallel constraint was taken to block.
         leeway = jnp.where(prune & (share.min() < 64 * eps), 2 * leeway, leeway)
+        # If that keeps happening, a part of the direction that looks exact is rounding error.
+        error += jnp.where(
+            (leeway > 8) & (direction != 0), jnp.sqrt(dot(direction, direction)) / 64, 0
+        )
 
         rate, parallel = dot(direction, gradients), leeway * dot(error, play)
         held = jnp.arange(len(rate), dtype=jnp.int32)[None] == support[:, None]
@@ -111,21 +123,24 @@ def descend(
         else:
             slack = jnp.maximum(dot(position, gradients) - floors, 0)
             urgency = -rate / (slack + eps * jnp.abs(position[0]) + tiny**0.5)
-        nearest = jnp.where(blocking, urgency, 0).argmax().astype(jnp.int32)
-        advance = ~prune & ~bounded & blocking[nearest]
+        nearest, blocked = _most_urgent(jnp.where(blocking, urgency, -1))
+        advance = ~prune & ~bounded & blocked
         if floors is not None:
             position -= jnp.where(advance, slack[nearest] / rate[nearest], 0) * direction
 
         vacancy = advance & (jnp.arange(goods + 1) == support.argmin())
         support = jnp.where(dropped, EMPTY, jnp.where(vacancy, nearest, support))
-        return Descent(position, support, weights, bounded, ~prune & ~advance), leeway, steps + 1
+        state = Descent(position, direction, support, weights, bounded, ~prune & ~advance)
+        return state, leeway, steps + 1
 
     position = jnp.zeros(goods + 1, dtype) if slope is None else jnp.pad(slope, (1, 0))
     if problem.values is not None:
         needed = problem.values - dot(position, gradients)[:count]
-        position = position.at[0].set(needed.max(where=problem.available, initial=-jnp.inf))
+        lifted = problem.available & problem.level
+        position = position.at[0].set(needed.max(where=lifted, initial=-jnp.inf))
     support = jnp.full(goods + 1, EMPTY, jnp.int32)
-    start = Descent(position, support, jnp.zeros_like(position), jnp.array(False), jnp.array(skip))
+    zeros = jnp.zeros_like(position)
+    start = Descent(position, zeros, support, zeros, jnp.array(False), jnp.array(skip))
     limit = 4 * count + 100 * (goods + 1)
     return lax.while_loop(
         lambda carry: ~carry[0].finished & (carry[1] < eps**-0.5) & (carry[2] < limit),

@@ -1,6 +1,6 @@
 """`fit_utility`: one utility function that agrees with the preferences."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -8,21 +8,29 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxopt_models._arrays import as_array, as_rows, cast, differentiable_if, nan_unless
-from jaxopt_models._preference.policy_iteration import differentiable, least_values
-from jaxopt_models._preference.preferences import (
-    Preferences,
-    in_common_dtype,
-    pair_tables,
-    preferences_status,
-    units,
+from jaxopt_models._batching import map_in_pieces
+from jaxopt_models._preference.knowledge import deduce
+from jaxopt_models._preference.policy_iteration import Solution, differentiable, least_values
+from jaxopt_models._preference.preferences import Preferences
+from jaxopt_models._preference.scheduling import for_each_consumer, solve_each
+from jaxopt_models._preference.standard_form import in_common_dtype, in_units, units
+from jaxopt_models._preference.subgradients import Plane, differentiable_slope, flattest_plane
+from jaxopt_models._status import (
+    Indexable,
+    Status,
+    StatusArray,
+    first_failure,
+    first_status,
+    raise_if_invalid,
 )
-from jaxopt_models._preference.reachability import indifference_classes
-from jaxopt_models._status import Result, Status, StatusArray, first_failure, raise_if_invalid
 
 
-@chex.dataclass(frozen=True, mappable_dataclass=False)
-class Utility(Result):
-    """u(x) = minᵢ valuesᵢ + subgradientsᵢ · (x − basketsᵢ). Unless `ok`, it is NaN."""
+@chex.dataclass(frozen=True, mappable_dataclass=False, eq=False)
+class Utility(Indexable):
+    """u(x) = minᵢ valuesᵢ + subgradientsᵢ · (x − basketsᵢ). Unless `ok`, it is NaN.
+
+    A basket that is masked out has NaN for its value and subgradient, and no part in u.
+    """
 
     values: Array
     subgradients: Array
@@ -41,38 +49,91 @@ class Utility(Result):
 def _evaluate(u: Utility, x: Array) -> Array:
     if u.values.ndim > 1:
         return jax.vmap(_evaluate, (0, None))(u, x)
-    values, slopes, baskets, x = differentiable_if(u.ok, (u.values, u.subgradients, u.baskets, x))
-    return (values[None] + (slopes[None] * (x[:, None] - baskets[None])).sum(-1)).min(1)
+    present = ~jnp.isnan(u.values)
+    values, slopes = (
+        jnp.where(present, u.values, jnp.inf),
+        jnp.where(present[:, None], u.subgradients, 0),
+    )
+    values, slopes, baskets, x = differentiable_if(u.ok, (values, slopes, u.baskets, x))
+
+    def heights(values: Array, slopes: Array, baskets: Array, x: Array) -> Array:
+        return values + (slopes * (x - baskets)).sum(-1)
+
+    def lowest_plane(x: Array) -> Array:
+        return heights(*lax.stop_gradient((values, slopes, baskets, x[None]))).argmin()
+
+    lowest = map_in_pieces(lowest_plane, lax.stop_gradient(x), baskets.nbytes)
+    return nan_unless(present.any(), heights(values[lowest], slopes[lowest], baskets[lowest], x))
+
+
+class Surface(NamedTuple):
+    """A utility in the solvers' units, without derivatives."""
+
+    solution: Solution
+    planes: Plane
+    code: Array
+
+
+def _with_floor(points: Array) -> Array:
+    """The target is only a floor here: no mixture may use it."""
+    return jnp.pad(points, ((0, 0), (0, 1)))
+
+
+def least_surface(points: Array, margins: Array, code: Array) -> Surface:
+    count = points.shape[1]
+    active = jnp.pad(jnp.full(count, code == Status.SOLVED), (0, 1))
+    solution = least_values(_with_floor(points), margins, active, None)
+    code = first_failure(code, solution.code)
+
+    def plane_at(basket: Array) -> tuple[Plane, Array]:
+        values, slope = solution.values.above(basket)[:-1], solution.slopes[basket]
+        return flattest_plane(points, points[:, basket], values, slope, code != Status.SOLVED)
+
+    planes, proven = solve_each(plane_at, jnp.arange(count), points)
+    code = first_failure(code, first_status((~proven.all(), Status.NOT_CONVERGED)))
+    return Surface(solution, planes, code)
+
+
+def as_utility(prefs: Preferences, surface: Surface, margins: Array | None = None) -> Utility:
+    """The surface as a function of the baskets, and of the margins if they vary."""
+    solution, planes, code = surface
+    ok, baskets = code == Status.SOLVED, jnp.asarray(prefs.baskets)
+    unit = units(baskets)
+    points, margins = differentiable_if(ok, (in_units(baskets, unit), margins))
+
+    # A concave utility is flattest at the top, so floats should be densest there.
+    best = solution.values.above(solution.values.high.argmax())[:-1].argmax()
+    values = differentiable(
+        solution.values.above(best), solution, _with_floor(points), None, margins
+    )
+    values = values[:-1] - values[best]
+    slopes = jax.vmap(differentiable_slope, (0, None, None, 0))(
+        planes, points, values, jnp.arange(len(baskets), dtype=jnp.int32)
+    )
+    present = ok & prefs.basket_mask
+    return Utility(
+        values=nan_unless(present, values),
+        subgradients=nan_unless(present[:, None], slopes / unit[None]),
+        baskets=baskets,
+        status=StatusArray(code),
+    )
+
+
+def _solve(prefs: Preferences) -> Surface:
+    knowledge = deduce(prefs)
+    return least_surface(knowledge.points, knowledge.margins, knowledge.code)
 
 
 @jax.jit
 def _fit_utility(prefs: Preferences) -> Utility:
-    baskets = jnp.asarray(prefs.baskets)
-    count, unit = len(baskets), units(baskets)
-    points = baskets.T / unit[:, None]
-    pairs = pair_tables(prefs, count)
-    _, code = indifference_classes(lax.stop_gradient(points), pairs, preferences_status(prefs))
-
-    # The target is only a floor here: no mixture may use it.
-    points = jnp.pad(points, ((0, 0), (0, 1)))
-    active = jnp.pad(jnp.full(count, code == Status.SOLVED), (0, 1))
-    solution = least_values(lax.stop_gradient(points), pairs, active, None)
-    code = first_failure(code, solution.code)
-    ok = code == Status.SOLVED
-
-    # A concave utility is flattest at the top, so floats should be densest there.
-    best = solution.values.above(solution.values.high.argmax()).argmax()
-    points = differentiable_if(ok, points)
-    values = differentiable(solution.values.above(best), solution, points, None)
-    values, slopes = nan_unless(ok, (values[:-1] - values[best], solution.slopes / unit[None]))
-    return Utility(values=values, subgradients=slopes, baskets=baskets, status=StatusArray(code))
+    return as_utility(prefs, for_each_consumer(_solve, prefs, problems=len(prefs.baskets)))
 
 
 def fit_utility(prefs: Preferences) -> Utility:
     """A concave nondecreasing utility that agrees with the preferences.
 
-    Of all such utilities, each basket is as little above the worst as it can be. The best basket
-    has the value 0.
+    Of all such utilities, each basket is as little above the worst as it can be, and has the
+    flattest plane that it can. The best basket has the value 0.
 
     >>> u = fit_utility(Preferences([[0.0], [0.25], [1.0]], strict=[(2, 1), (1, 0)]))
     >>> u.values.tolist()

@@ -6,14 +6,15 @@ from typing import Any
 import chex
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from jaxopt_models._batching import map_in_pieces
+from jaxopt_models._batching import varying_like
+from jaxopt_models._preference.knowledge import Standing, as_question, pose
 from jaxopt_models._preference.mixtures import dominates_mixture
 from jaxopt_models._preference.preferences import Preferences
-from jaxopt_models._preference.questions import as_arguments, pose
+from jaxopt_models._preference.scheduling import for_each_consumer, solve_each
 from jaxopt_models._status import (
-    Result,
+    Indexable,
     Status,
     StatusArray,
     first_failure,
@@ -32,40 +33,63 @@ class Verdict(enum.IntEnum):
     INDIFFERENT = 3  # both
 
 
+def as_verdicts(at_least: Array, at_most: Array, answered: Array) -> Array:
+    verdict = jnp.where(at_least, Verdict.PREFERRED, 0) | jnp.where(at_most, Verdict.REJECTED, 0)
+    return jnp.where(answered, verdict, Verdict.NO_ANSWER).astype(jnp.int32)
+
+
 @chex.dataclass(frozen=True, mappable_dataclass=False)
-class Comparison(Result):
+class Comparison(Indexable):
     verdict: Array
+    strict: Array  # the query is surely better, or surely worse: a tie is ruled out
     status: StatusArray
+
+
+def _compare_one(prefs: Preferences, queries: Array, reference: Array) -> Comparison:
+    knowledge, targets = pose(prefs, queries, reference)
+    points, count = knowledge.points, knowledge.points.shape[1]
+
+    def standing(own: tuple[Array, Array]) -> Standing:
+        target, is_reference = own
+        return knowledge.standing(target, is_reference | (jnp.arange(count) == count - 1))
+
+    batch = targets, jnp.arange(len(targets)) == 0
+    as_good, better, failed = solve_each(standing, batch, points)
+
+    def above_reference(x: Array) -> tuple[Array, Array]:
+        """Whether x can move to what is as good as the reference, and then to what is better."""
+
+        def can_reach(possible: Array, level: Array) -> tuple[Array, tuple[Array, Array]]:
+            move = dominates_mixture(points, x, as_good[0], level, skip=~(possible & level.any()))
+            return move.bounded, (move.bounded, move.finished)
+
+        levels = jnp.stack([as_good[0], better[0]])
+        return lax.scan(can_reach, varying_like(jnp.array(True), x, levels), levels)[1]
+
+    above, finished = solve_each(above_reference, targets[1:], points)
+    gave_up = failed.any() | ~finished.all()
+    code = first_failure(knowledge.code, first_status((gave_up, Status.NOT_CONVERGED)))
+    ok = code == Status.SOLVED
+    return Comparison(
+        verdict=as_verdicts(above[:, 0], as_good[1:, -1], ok),
+        strict=ok & (above[:, 1] | better[1:, -1]),
+        status=StatusArray(code),
+    )
 
 
 @jax.jit
 def _compare(prefs: Preferences, queries: Array, reference: Array) -> Comparison:
-    question = pose(prefs, queries, reference)
-    points = question.points
-    member_bytes = 4 * points.nbytes
-    better, failed = map_in_pieces(question.at_least_as_good_as, question.targets, member_bytes)
-    above = map_in_pieces(
-        lambda x: dominates_mixture(points, x, better[0], jnp.ones_like(better[0])),
-        question.targets[1:],
-        member_bytes,
-    )
-    gave_up = failed.any() | ~above.finished.all()
-    code = first_failure(question.code, first_status((gave_up, Status.NOT_CONVERGED)))
-    verdict = jnp.where(above.bounded, Verdict.PREFERRED, 0) | jnp.where(
-        better[1:, -1], Verdict.REJECTED, 0
-    )
-    verdict = jnp.where(code == Status.SOLVED, verdict, Verdict.NO_ANSWER).astype(jnp.int32)
-    return Comparison(verdict=verdict, status=StatusArray(code))
+    return for_each_consumer(_compare_one, prefs, queries, reference, problems=len(queries) + 1)
 
 
 def compare(prefs: Preferences, queries: Any, reference: Any) -> Comparison:
     """A `Verdict` on each row of `queries` (q, n) against `reference` (n,).
 
     >>> prefs = Preferences([[0.2, 0.8], [0.8, 0.2]], strict=[(0, 1)])
-    >>> c = compare(prefs, [[0.5, 0.5], [1.0, 0.0], [0.0, 0.5]], reference=[0.8, 0.2])
-    >>> [Verdict(v).name for v in c.verdict.tolist()]
-    ['PREFERRED', 'REJECTED', 'UNDETERMINED']
+    >>> c = compare(prefs, [[0.5, 0.5], [1.0, 0.2], [0.0, 0.5]], reference=[0.8, 0.2])
+    >>> [Verdict(v).name for v in c.verdict.tolist()], c.strict.tolist()
+    (['PREFERRED', 'PREFERRED', 'UNDETERMINED'], [True, False, False])
     """
-    comparison = _compare(*as_arguments(prefs, queries, reference))
+    comparison = _compare(*as_question(prefs, queries, reference))
     raise_if_invalid(comparison.status.code)
     return comparison

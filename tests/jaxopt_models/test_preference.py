@@ -22,18 +22,12 @@ def assert_bounds(bounds, expected):
     np.testing.assert_allclose([bounds.lower, bounds.upper], expected, tolerance, tolerance)
 
 
-def assert_agrees(utility, prefs):
-    values, slack = np.asarray(utility.values, float), 1e-5 * (1 + abs(utility.values).max())
-    assert (-np.diff(values[prefs.strict]) >= 1 - slack).all()
-    assert (-np.diff(values[prefs.weak]) >= -slack).all()
-    assert (utility.subgradients >= 0).all()
-    np.testing.assert_allclose(utility(prefs.baskets), values, atol=float(slack))
-
-
 @kinds
 def test_against_the_linear_programs(kind, dtype):
-    for seed in range(8):
+    for seed in [*range(7), 14, 20]:
         case = oracle.draw(kind, seed)
+        if seed % 3 == 2:  # so few strict pairs that many conclusions are weak
+            case = case[0], np.resize(case[1][: 1 + seed % 4], (12, 2)), *case[2:]
         prefs, *question = posed(case, dtype)
         comparison, utility = jm.compare(prefs, *question), jm.fit_utility(prefs)
         bounds = jm.utility_bounds(prefs, *question)
@@ -41,7 +35,8 @@ def test_against_the_linear_programs(kind, dtype):
             expected = oracle.bounds(*case)
             np.testing.assert_array_equal(comparison.verdict, oracle.verdicts(*expected))
             assert_bounds(bounds, expected)
-            assert_agrees(utility, prefs)
+            np.testing.assert_array_equal(comparison.strict, oracle.is_strict(*expected))
+            oracle.assert_agrees(utility, prefs)
             assert bounds.lower.dtype == utility.values.dtype == dtype
         else:
             assert comparison.status == bounds.status == utility.status == jm.Status.INCONSISTENT
@@ -103,6 +98,10 @@ def test_float32_matches_float64_on_huge_utilities_and_skewed_goods():
             exact = np.asarray(jm.fit_utility(jm.Preferences(baskets, strict)).values)
         np.testing.assert_allclose(rough, exact, rtol=1e-3, atol=1e-3, equal_nan=False)
     assert exact.min() < -1e8
+    baskets, strict = oracle.draw("ranking", 0, count=150)[:2]
+    values = jm.fit_utility(jm.Preferences(baskets, strict)).values
+    total = (values - values.min()).sum()
+    assert total == pytest.approx(oracle.least_total(baskets, strict), rel=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -126,9 +125,38 @@ def test_bounds_outside_the_data(dtype):
     assert_bounds(jm.utility_bounds(*posed(case, dtype), max_slope=1e3), oracle.bounds(*case, 1e3))
 
 
-def test_traced_pairs_must_be_whole_numbers():
-    status = jax.jit(lambda pairs: jm.fit_utility(jm.Preferences([0, 1], pairs)).status)
-    assert status(np.array([1, 0.7])) == status(np.array([1, np.nan])) == jm.Status.INVALID_STRICT
+@kinds
+def test_the_matrix_and_the_possible_winners(kind):
+    for seed in range(2):
+        baskets, strict, weak, candidates, _ = oracle.draw(kind, seed)
+        order = jm.compare_all(jm.Preferences(baskets, strict, weak), candidates)
+        if not oracle.is_consistent(baskets, strict, weak):
+            assert (order.verdict == jm.Verdict.NO_ANSWER).all()
+            assert not order.could_be_best.any()
+            continue
+        for j, candidate in enumerate(candidates):
+            expected = oracle.bounds(baskets, strict, weak, candidates, candidate)
+            verdicts = oracle.verdicts(*expected)
+            np.testing.assert_array_equal(order.verdict[:, j], verdicts)
+            np.testing.assert_array_equal(order.strict[:, j], oracle.is_strict(*expected))
+            points, wins = np.vstack([baskets, candidates]), 12 + np.c_[[j] * 6, range(6)]
+            assert order.could_be_best[j] == oracle.is_consistent(points, strict, np.r_[weak, wins])
+            wins = np.r_[strict, wins[verdicts != jm.Verdict.INDIFFERENT]]
+            assert order.could_be_strictly_best[j] == oracle.is_consistent(points, wins, weak)
+
+
+def test_masked_consumers_in_one_batch_answer_as_each_alone():
+    cases = [oracle.draw("partial", count, count) for count in (5, 12, 8)]
+    batch = jm.Preferences.stack(jm.Preferences(*case[:3]) for case in cases)
+    orders, utilities = jax.jit(jax.vmap(lambda p: (jm.compare_all(p), jm.fit_utility(p))))(batch)
+    for k, (baskets, strict, weak, *_) in enumerate(cases):
+        order, utility, count = orders[k], utilities[k], len(baskets)
+        expected = oracle.verdicts(*oracle.bounds(baskets, strict, weak, baskets, baskets[1]))
+        assert order.verdict[:, 1].tolist() == [*expected, *[jm.Verdict.NO_ANSWER] * (12 - count)]
+        assert not order.could_be_best[count:].any()
+        np.testing.assert_allclose(utility(baskets), utility.values[:count], atol=1e-5)
+        assert (np.diff(utility.values[strict]) <= -1 + 1e-5).all()
+        assert np.isnan(utility.values).tolist() == [False] * count + [True] * (12 - count)
 
 
 def test_without_pairs_only_dominance_decides():
@@ -151,23 +179,6 @@ def test_verdicts_ignore_labels_and_units(kind, seed, exponents):
     np.testing.assert_array_equal(
         jm.compare(*posed(other)).verdict, jm.compare(*posed(case)).verdict
     )
-
-
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        ({"baskets": [[0, np.nan]]}, "baskets holds NaN"),
-        ({"baskets": []}, "baskets is empty"),
-        ({"baskets": np.zeros((5001, 2))}, "the limit is 5000"),
-        ({"strict": [(0, 2)]}, "strict holds an index out of range"),
-        ({"weak": [(-1, 0)]}, "weak holds an index out of range"),
-        ({"weak": [(0.5, 0)]}, "weak holds an index out of range"),
-        ({"strict": [0, 1, 1]}, r"strict must hold basket indices in shape \(pairs, 2\)"),
-    ],
-)
-def test_bad_preferences_are_named(arguments, message):
-    with pytest.raises(ValueError, match=message):
-        jm.Preferences(**{"baskets": np.eye(2)} | arguments)
 
 
 def test_bad_questions_are_named():

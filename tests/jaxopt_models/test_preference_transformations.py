@@ -35,12 +35,33 @@ def test_a_sharded_batch_equals_a_loop(answer, sharded):
     np.testing.assert_allclose(sharded(answer)(*batch), expected, rtol=1e-5, atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    "solve",
+    [
+        jm.compare_all,
+        jm.find_conflict,
+        jm.fit_nearest_utility,
+        lambda prefs: jm.compare(prefs, prefs.baskets, prefs.baskets[0]),
+        lambda prefs: jm.utility_bounds(prefs, prefs.baskets, prefs.baskets[0], max_slope=9),
+    ],
+    ids=["compare_all", "find_conflict", "fit_nearest_utility", "compare", "utility_bounds"],
+)
+def test_sharded_batches_lower_for_cuda(solve, sharded, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    # A shape of its own, since programs are cached by shape and not by backend.
+    batch = jm.Preferences.stack([jm.Preferences(np.eye(7, 2), [(0, 1)])] * 4)
+    program = sharded(solve).trace(batch).lower(lowering_platforms=("cuda",)).as_text()
+    assert "callback" not in program
+    assert "f64" not in program
+
+
 def test_derivatives_match_finite_differences(x64):
     @jax.jit
     def answers(strict, weak, baskets, queries, reference, max_slope):
         prefs = jm.Preferences(baskets, strict, weak)
         bounds = jm.utility_bounds(prefs, queries, reference, max_slope=max_slope)
-        return bounds.lower, bounds.upper, jm.fit_utility(prefs).values
+        utility = jm.fit_utility(prefs)
+        return bounds.lower, bounds.upper, utility.values, utility(queries)
 
     for kind, seed in itertools.product(["ranking", "partial"], range(10)):
         baskets, strict, weak, queries, reference = oracle.draw(kind, seed)
@@ -93,5 +114,6 @@ def test_a_bad_member_spoils_no_value_or_gradient():
 def test_the_utility_has_the_slope_of_its_lowest_plane():
     utility = jm.fit_utility(jm.Preferences(*oracle.draw("ranking", 0)[:3]))
     x, step = np.float32([0.4, 0.6]), np.float32([1e-3, 0])
+    assert jax.jit(utility)(x) == pytest.approx(utility(x))
     slope = jax.jit(jax.grad(utility))(x)[0]
     np.testing.assert_allclose(slope, (utility(x + step) - utility(x - step)) / 2e-3, rtol=1e-2)

@@ -1,0 +1,142 @@
+"""Pairs of row numbers: as users state them, or from rankings, scores and choices.
+
+Concrete input is handled in NumPy, so it compiles nothing and a fault raises at once. The shapes
+of the results depend on shapes alone, with masks for what is absent, so all of this can be traced.
+"""
+
+import itertools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxopt_models._arrays import AnyArray, as_array, as_vector
+from jaxopt_models._status import Status, first_status, is_traced
+
+
+def namespace(*arrays: Any) -> Any:
+    return jnp if is_traced(arrays) else np
+
+
+def require(valid: AnyArray, fault: Status) -> Any:
+    """A status code for a condition that must hold everywhere; if concrete, a fault raises."""
+    if is_traced(valid):
+        return first_status((~valid.all(), fault))
+    if not np.all(valid):
+        raise ValueError(fault.message)
+    return np.int32(Status.SOLVED)
+
+
+def worst(*codes: Any) -> Any:
+    return namespace(codes).asarray(codes).max()
+
+
+def _on_host(array: AnyArray) -> AnyArray:
+    return array if is_traced(array) else np.asarray(array)
+
+
+def as_mask(name: str, value: Any, shape: tuple[int, ...]) -> AnyArray:
+    if value is None:
+        return np.ones(shape, bool)
+    mask = _on_host(as_array(name, value))
+    if mask.shape != shape or not (is_traced(mask) or np.isin(mask, (0, 1)).all()):
+        raise ValueError(f"{name} must hold True or False in shape {shape}; it has {mask.shape}.")
+    return mask.astype(bool)
+
+
+class Rows(NamedTuple):
+    """Row numbers of baskets. Those that are masked out or invalid are 0."""
+
+    numbers: Any
+    mask: Any
+    code: Any
+
+
+def _rows(name: str, numbers: AnyArray, mask: Any, basket_mask: AnyArray, fault: Status) -> Rows:
+    if numbers.dtype == bool:
+        raise ValueError(f"{name} must hold basket indices, not True and False.")
+    numbers = _on_host(numbers)
+    xp = namespace(numbers, mask)
+    in_range = (numbers >= 0) & (numbers < len(basket_mask)) & (xp.floor(numbers) == numbers)
+    code = require(in_range | ~mask, fault)
+    numbers = xp.where(in_range & mask, numbers, 0).astype(np.int32)
+    return Rows(numbers, mask & namespace(numbers, basket_mask).take(basket_mask, numbers), code)
+
+
+def as_pairs(name: str, value: Any, mask: Any, basket_mask: AnyArray, fault: Status) -> Rows:
+    pairs = as_array(name, () if value is None else value)
+    if pairs.size == 0 or pairs.shape == (2,):
+        pairs = pairs.reshape(pairs.size // 2, 2)
+    if pairs.ndim != 2 or pairs.shape[1] != 2:
+        raise ValueError(f"{name} must hold basket indices in shape (pairs, 2), not {pairs.shape}.")
+    mask = as_mask(f"{name}_mask", mask, pairs.shape[:1])
+    rows = _rows(name, pairs, mask[:, None], basket_mask, fault)
+    return rows._replace(mask=rows.mask.all(1))
+
+
+def _chain(rows: Rows, scores: AnyArray) -> dict[str, Any]:
+    """Pairs between neighbours in the order of the scores, from which all others follow."""
+    xp = namespace(rows, scores)
+    order = xp.lexsort((scores, rows.mask))[::-1]
+    numbers, mask, scores = (xp.take(a, order) for a in (rows.numbers, rows.mask, scores))
+    pairs, tied = xp.stack([numbers[:-1], numbers[1:]], 1), scores[:-1] == scores[1:]
+    return {
+        "strict": pairs,
+        "strict_mask": mask[1:] & ~tied,
+        "weak": xp.concatenate([pairs, pairs[:, ::-1]]),
+        "weak_mask": xp.tile(mask[1:] & tied, 2),
+    }
+
+
+def score_pairs(scores: Any, basket_mask: AnyArray) -> tuple[dict[str, Any], Any]:
+    scores = _on_host(as_vector("scores", scores, len(basket_mask)))
+    code = require((scores == scores) | ~basket_mask, Status.INVALID_SCORES)
+    return _chain(Rows(np.arange(len(scores)), basket_mask, code), scores), code
+
+
+def _groups(value: Any) -> list[list[Any]]:
+    return [list(item) if isinstance(item, set) or np.ndim(item) else [item] for item in value]
+
+
+def ranking_pairs(ranking: Any, mask: Any, basket_mask: AnyArray) -> tuple[dict[str, Any], Any]:
+    places = None
+    if isinstance(ranking, list | tuple):
+        groups = _groups(ranking)
+        ranking = list(itertools.chain(*groups))
+        places = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
+    ranking = as_array("ranking", ranking)
+    if ranking.ndim != 1:
+        raise ValueError(f"ranking must be one list of row numbers, not of shape {ranking.shape}.")
+    mask = as_mask("ranking_mask", mask, ranking.shape)
+    rows = _rows("ranking", ranking, mask, basket_mask, Status.INVALID_RANKING)
+    xp = namespace(rows)
+    listed = xp.sort(xp.where(mask, rows.numbers, -1))
+    once = require((listed[1:] != listed[:-1]) | (listed[1:] < 0), Status.INVALID_RANKING)
+    places = np.arange(len(ranking)) if places is None else places
+    return _chain(rows, -places), worst(rows.code, once)
+
+
+def choice_pairs(
+    menus: Any, choices: Any, mask: Any, basket_mask: AnyArray, kind: str
+) -> tuple[dict[str, Any], Any]:
+    if not isinstance(menus, np.ndarray | jax.Array) and not hasattr(menus, "columns"):
+        menus = _groups(menus)
+        width = max(map(len, menus), default=0)
+        if mask is None:
+            mask = np.arange(width) < np.array([len(menu) for menu in menus])[:, None]
+        menus = [menu + [0] * (width - len(menu)) for menu in menus]
+    menus = as_array("menus", menus)
+    if menus.ndim != 2:
+        raise ValueError(f"menus must hold one menu a row, not have shape {menus.shape}.")
+    mask = as_mask("menu_mask", mask, menus.shape)
+    offered = _rows("menus", menus, mask, basket_mask, Status.INVALID_MENUS)
+    choices = as_vector("choices", choices, len(menus))[:, None]
+    asked = mask.any(1, keepdims=True)
+    chosen = _rows("choices", choices, asked, basket_mask, Status.INVALID_CHOICES)
+    is_chosen = offered.numbers == chosen.numbers
+    on_menu = require((is_chosen & mask).any(1, keepdims=True) | ~asked, Status.INVALID_CHOICES)
+    xp = namespace(offered, chosen)
+    pairs = xp.stack(xp.broadcast_arrays(chosen.numbers, offered.numbers), -1).reshape(-1, 2)
+    stated = (offered.mask & chosen.mask & ~is_chosen).ravel()
+    return {kind: pairs, f"{kind}_mask": stated}, worst(offered.code, chosen.code, on_menu)

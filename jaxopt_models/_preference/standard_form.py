@@ -1,0 +1,72 @@
+"""Preferences as the solvers take them: one dtype, convenient units, and tables of pairs."""
+
+import copy
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxopt_models._arrays import cast, float_dtype
+from jaxopt_models._preference.preferences import Preferences, baskets_of
+from jaxopt_models._status import Status, first_failure, first_status
+
+
+def in_common_dtype(prefs: Preferences, *others: Any) -> tuple[Any, ...]:
+    """The preferences and further baskets, all in one float dtype."""
+    arrays, prefs = (baskets_of(prefs), *others), copy.copy(prefs)
+    prefs.baskets, *rest = cast(arrays, float_dtype(*arrays))
+    return prefs, *rest
+
+
+def preferences_status(prefs: Preferences) -> Array:
+    # Finite float64 baskets can have overflowed float32 since they were checked.
+    overflow = first_status((~jnp.isfinite(prefs.baskets).all(), Status.INVALID_BASKETS))
+    return first_failure(jnp.asarray(prefs.code), overflow)
+
+
+class Pairs(NamedTuple):
+    """The strict pairs and then the weak ones: u(better) ≥ u(worse) + margin, where stated."""
+
+    better: Array
+    worse: Array
+    margin: Array
+    stated: Array
+
+    def table(self, size: int) -> Array:
+        """The largest margin stated between any two baskets, or −∞."""
+        margins = jnp.where(self.stated, self.margin, -jnp.inf)
+        empty = jnp.full((size, size), -jnp.inf, margins.dtype)
+        return empty.at[self.better, self.worse].max(margins)
+
+
+def all_pairs(prefs: Preferences) -> Pairs:
+    """One unstated pair comes last, so that there is always one."""
+    better, worse = jnp.concatenate([prefs.strict, prefs.weak, jnp.zeros((1, 2), jnp.int32)]).T
+    margin = (jnp.arange(len(better)) < len(prefs.strict)).astype(prefs.baskets.dtype)
+    stated = jnp.concatenate([prefs.strict_mask, prefs.weak_mask, jnp.zeros(1, bool)])
+    return Pairs(better, worse, margin, stated)
+
+
+def strict_and_weak(prefs: Preferences, per_pair: Array) -> tuple[Array, Array]:
+    """Split what has one entry for each of `all_pairs`."""
+    return per_pair[: len(prefs.strict)], per_pair[len(prefs.strict) : -1]
+
+
+def units(baskets: Any) -> Array:
+    """About the distance between neighbouring baskets, in each good.
+
+    The envelope problems are best conditioned at that scale. It is a power of two, so that
+    dividing by it is exact.
+    """
+    baskets = lax.stop_gradient(baskets)
+    gaps = jnp.abs(baskets - jnp.roll(baskets, 1, axis=0))
+    # A geometric mean, which a few huge baskets do not sway.
+    exponents = jnp.where(gaps > 0, jnp.frexp(gaps)[1], 0).sum(0, dtype=jnp.int32)
+    count = (gaps > 0).sum(0, dtype=jnp.int32)
+    exponent = jnp.where(count > 0, exponents // count - 1, jnp.frexp(baskets[0])[1])
+    return jnp.ldexp(jnp.ones_like(baskets[0]), exponent)
+
+
+def in_units(baskets: Any, unit: Array) -> Array:
+    """Baskets (m, n) as points (n, m)."""
+    return baskets.T / unit[:, None]

@@ -1,0 +1,129 @@
+"""Building preferences from pairs, scores, rankings and choices."""
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.sparse.csgraph import shortest_path
+
+import jaxopt_models as jm
+
+BASKETS = np.arange(12.0).reshape(6, 2)
+
+
+def stated(prefs):
+    strict, weak = (
+        np.asarray(pairs)[np.asarray(mask)].tolist()
+        for pairs, mask in ((prefs.strict, prefs.strict_mask), (prefs.weak, prefs.weak_mask))
+    )
+    return set(map(tuple, strict)), set(map(tuple, weak))
+
+
+def assert_orders_by(prefs, scores, present):
+    strict, weak = stated(prefs)
+    graph = np.zeros((6, 6))
+    for pair in strict | weak:
+        graph[pair] = 1
+    expected = (scores[:, None] >= scores) & present[:, None] & present | np.eye(6, dtype=bool)
+    np.testing.assert_array_equal(shortest_path(graph) < np.inf, expected)
+    assert all(scores[i] > scores[j] for i, j in strict)
+    assert all(scores[i] == scores[j] for i, j in weak)
+
+
+@jax.jit
+def traced_from_scores(scores, mask):
+    return jm.Preferences.from_scores(BASKETS, scores, basket_mask=mask)
+
+
+@given(
+    scores=st.lists(st.integers(0, 3), min_size=6, max_size=6).map(np.uint8),
+    present=st.lists(st.booleans(), min_size=6, max_size=6).map(np.array),
+)
+def test_scores_and_rankings_state_exactly_their_order(scores, present):
+    ties = [np.flatnonzero(scores == score).tolist() for score in (3, 2, 1, 0)]
+    for prefs in (
+        jm.Preferences.from_scores(BASKETS, scores, basket_mask=present),
+        traced_from_scores(np.where(present, scores, np.nan), present),
+        jm.Preferences.from_ranking(BASKETS, ties, basket_mask=present),
+    ):
+        assert prefs.code == jm.Status.SOLVED
+        assert_orders_by(prefs, scores, present)
+
+
+def test_scores_that_differ_only_in_float64_are_not_tied():
+    scores = 1e9 + np.arange(6)
+    prefs = jm.Preferences.from_scores(pd.DataFrame(BASKETS), pd.Series(scores))
+    assert_orders_by(prefs, scores, np.ones(6, bool))
+
+
+def test_a_padded_ranking():
+    def build(ranking):
+        return jm.Preferences.from_ranking(BASKETS, ranking, ranking_mask=ranking >= 0)
+
+    ranking = np.array([4, -1, 0, 2, -1])
+    assert stated(build(ranking)) == stated(jax.jit(build)(ranking)) == ({(4, 0), (0, 2)}, set())
+
+
+def test_choices_beat_the_rest_of_their_menus():
+    expected = {(2, 1), (2, 3), (5, 4)}
+    ragged = jm.Preferences.from_choices(BASKETS, [[1, 2, 3], {4, 5}, [0]], [2, 5, 0])
+    assert stated(ragged) == (expected, set())
+
+    @jax.jit
+    def padded(menus, choices):
+        return jm.Preferences.from_choices(
+            BASKETS, menus, choices, strict=False, menu_mask=menus >= 0
+        )
+
+    prefs = padded(np.array([[1, 2, 3], [4, -1, 5], [-1, -1, -1]]), np.array([2, 5, -1]))
+    assert stated(prefs) == (set(), expected)
+    assert prefs.code == jm.Status.SOLVED
+
+
+def test_a_masked_basket_takes_its_pairs_with_it():
+    baskets = [[np.nan, 1], [1, 2], [3, 4]]
+    prefs = jm.Preferences(
+        baskets, [(0, 1), (2, 1), (9, 9)], basket_mask=[0, 1, 1], strict_mask=[1, 1, 0]
+    )
+    assert stated(prefs) == ({(2, 1)}, set())
+    assert np.isfinite(prefs.baskets).all()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"baskets": [[0, np.nan]]}, "baskets holds NaN"),
+        ({"baskets": []}, "baskets is empty"),
+        ({"baskets": np.zeros((5001, 2))}, "the limit is 5000"),
+        ({"strict": [(0, 2)]}, "strict holds an index out of range"),
+        ({"weak": [(-1, 0)]}, "weak holds an index out of range"),
+        ({"weak": [(0.5, 0)]}, "weak holds an index out of range"),
+        ({"strict": [0, 1, 1]}, r"strict must hold basket indices in shape \(pairs, 2\)"),
+        ({"strict": [(True, False)]}, "strict must hold basket indices, not True"),
+        ({"basket_mask": [0, 2]}, "basket_mask must hold True or False"),
+        ({"weak": [(0, 1)], "weak_mask": [1, 1]}, r"weak_mask must hold .* shape \(1,\)"),
+    ],
+)
+def test_bad_preferences_are_named(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        jm.Preferences(**{"baskets": np.eye(2)} | arguments)
+
+
+@pytest.mark.parametrize(
+    ("build", "arguments", "status"),
+    [
+        (jm.Preferences, [[1, 0.7]], jm.Status.INVALID_STRICT),
+        (jm.Preferences, [[1, np.nan]], jm.Status.INVALID_STRICT),
+        (jm.Preferences.from_scores, [[0, 1, 2, 3, 4, np.nan]], jm.Status.INVALID_SCORES),
+        (jm.Preferences.from_ranking, [[0, 1, 0]], jm.Status.INVALID_RANKING),
+        (jm.Preferences.from_ranking, [[1, 2, 3, 4, 5, 6]], jm.Status.INVALID_RANKING),
+        (jm.Preferences.from_choices, [[[2, 6]], [2]], jm.Status.INVALID_MENUS),
+        (jm.Preferences.from_choices, [[[2, 3]], [0]], jm.Status.INVALID_CHOICES),
+    ],
+)
+def test_bad_statements_raise_or_set_a_status(build, arguments, status):
+    with pytest.raises(ValueError, match=status.message[:25]):
+        build(BASKETS, *arguments)
+    assert jax.jit(lambda *a: build(BASKETS, *a))(*map(np.array, arguments)).code == status

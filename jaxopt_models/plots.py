@@ -163,7 +163,8 @@ def plot_verdicts(
         limits = np.column_stack([points.min(0) - margin, points.max(0) + margin])
     if np.shape(limits) != (2, 2):
         raise ValueError("limits must hold (low, high) for each of the two goods.")
-    sides = np.linspace(*np.transpose(limits), as_count("resolution", resolution)).T
+    low, high = np.transpose(limits)
+    sides = np.linspace(low, high, as_count("resolution", resolution)).T
     grid = np.stack(np.meshgrid(*sides), axis=-1).astype(np.result_type(prefs.baskets, np.float32))
     comparison = compare(prefs, grid.reshape(-1, 2), reference)
     if not comparison.ok:

@@ -19,7 +19,7 @@ from jaxopt_models._preference.mixtures import Mixture, best_mixture
 from jaxopt_models._preference.policy_iteration import Solution, differentiable, least_values
 from jaxopt_models._preference.preferences import Preferences
 from jaxopt_models._preference.scheduling import for_each_consumer, solve_each
-from jaxopt_models._preference.standard_form import in_units
+from jaxopt_models._preference.standard_form import in_units, refilled
 from jaxopt_models._status import (
     Indexable,
     Status,
@@ -106,7 +106,7 @@ def _differentiate(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 @jax.jit
 def _bounds(prefs: Preferences, queries: Array, reference: Array, max_slope: Any) -> Bounds:
-    count = len(queries)
+    prefs, count = refilled(prefs), len(queries)
     solutions, least, unit, code = for_each_consumer(
         _solve, prefs, queries, reference, max_slope, problems=(count + 1) * len(prefs.baskets)
     )
@@ -114,7 +114,7 @@ def _bounds(prefs: Preferences, queries: Array, reference: Array, max_slope: Any
     # The same numbers again, as functions of the input.
     ok = code == Status.SOLVED
     baskets, queries, reference, max_slope = differentiable_if(
-        ok, (jnp.asarray(prefs.baskets), queries, reference[None], max_slope)
+        ok, (prefs.baskets, queries, reference[None], max_slope)
     )
     points = in_units(jnp.concatenate([baskets, reference]), unit)
     targets = in_units(jnp.concatenate([reference, queries]), unit).T

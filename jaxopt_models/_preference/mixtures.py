@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxopt_models._preference.projected_gradient import Descent, Envelope, descend
+from jaxopt_models._preference.projected_gradient import EMPTY, Descent, Envelope, descend
 from jaxopt_models._preference.projection import dot
 
 
@@ -62,10 +62,14 @@ def best_mixture(
     near = _within_reach(points, x, available)
     problem = Envelope(points, near, available, jnp.ones(count, bool), values, max_slope)
     position, _, support, weights, bounded, finished = descend(problem, first_slope, skip=skip)
-    shares = jnp.where(support < count, weights, 0)
+    members, is_point = jnp.clip(support, 0, count - 1), (support != EMPTY) & (support < count)
+    # A copy of x is in a best mixture only alone; any other weight is rounding error.
+    copies = is_point & (points[:, members] == near[:, None]).all(0)
+    weights = jnp.where(copies.any(), copies.astype(weights.dtype), weights)
+    shares = jnp.where(is_point, weights, 0)
     ceilings = support[None] == count + goods + jnp.arange(goods, dtype=jnp.int32)[:, None]
     mixture = Mixture(
-        members=jnp.clip(support, 0, count - 1),
+        members=members,
         shares=shares / jnp.maximum(shares.sum(), eps),
         overshoot=jnp.where(ceilings, weights[None], 0).sum(1),
     )

@@ -20,6 +20,7 @@ from jaxopt_models._preference.standard_form import (
     in_common_dtype,
     in_units,
     preferences_status,
+    refilled,
     strict_and_weak,
     units,
 )
@@ -68,6 +69,7 @@ def _solve(prefs: Preferences) -> tuple[Compromise, Pairs, Surface]:
 
 @jax.jit
 def _fit_nearest_utility(prefs: Preferences) -> NearestUtility:
+    prefs = refilled(prefs)
     compromise, contested, surface = for_each_consumer(_solve, prefs, problems=len(prefs.baskets))
     ok = surface.code == Status.SOLVED
     points = differentiable_if(ok, in_units(prefs.baskets, units(prefs.baskets)))

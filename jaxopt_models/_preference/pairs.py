@@ -5,6 +5,7 @@ of the results depend on shapes alone, with masks for what is absent, so all of 
 """
 
 import itertools
+from collections.abc import Collection, Iterator, ValuesView
 from typing import Any, NamedTuple
 
 import jax
@@ -40,8 +41,10 @@ def as_mask(name: str, value: Any, shape: tuple[int, ...]) -> AnyArray:
     if value is None:
         return np.ones(shape, bool)
     mask = _on_host(as_array(name, value))
-    if mask.shape != shape or not (is_traced(mask) or np.isin(mask, (0, 1)).all()):
-        raise ValueError(f"{name} must hold True or False in shape {shape}; it has {mask.shape}.")
+    if mask.shape != shape:
+        raise ValueError(f"{name} must hold True or False in shape {shape}, not {mask.shape}.")
+    if not (is_traced(mask) or np.isin(mask, (0, 1)).all()):
+        raise ValueError(f"{name} must hold True or False, not row numbers or missing values.")
     return mask.astype(bool)
 
 
@@ -57,6 +60,8 @@ def _rows(name: str, numbers: AnyArray, mask: Any, basket_mask: AnyArray, fault:
     if numbers.dtype == bool:
         raise ValueError(f"{name} must hold basket indices, not True and False.")
     numbers = _on_host(numbers)
+    if numbers.dtype.itemsize < 4:  # the number of baskets may not fit
+        numbers = numbers.astype(np.float32)
     xp = namespace(numbers, mask)
     in_range = (numbers >= 0) & (numbers < len(basket_mask)) & (xp.floor(numbers) == numbers)
     code = require(in_range | ~mask, fault)
@@ -92,17 +97,31 @@ def _chain(rows: Rows, scores: AnyArray) -> dict[str, Any]:
 def score_pairs(scores: Any, basket_mask: AnyArray) -> tuple[dict[str, Any], Any]:
     scores = _on_host(as_vector("scores", scores, len(basket_mask)))
     code = require((scores == scores) | ~basket_mask, Status.INVALID_SCORES)
+    if not is_traced(scores):
+        # A traced mask would take 64-bit scores to 32 bits. Their places survive that.
+        scores = np.unique(scores, return_inverse=True)[1]
     return _chain(Rows(np.arange(len(scores)), basket_mask, code), scores), code
 
 
-def _groups(value: Any) -> list[list[Any]]:
-    return [list(item) if isinstance(item, set) or np.ndim(item) else [item] for item in value]
+def _is_nested(value: Any) -> bool:
+    """Whether this is a list, or a series or array of lists, and so need not be rectangular."""
+    if isinstance(value, list | tuple | Iterator | ValuesView):
+        return True
+    is_series = len(getattr(value, "shape", ())) == 1 and not isinstance(value, jax.Array)
+    return is_series and any(map(_is_group, value))
+
+
+def _is_group(item: Any) -> bool:
+    # `np.ndim` would refuse a list of traced numbers.
+    return (
+        isinstance(item, Collection) and not isinstance(item, str) and getattr(item, "ndim", 1) > 0
+    )
 
 
 def ranking_pairs(ranking: Any, mask: Any, basket_mask: AnyArray) -> tuple[dict[str, Any], Any]:
     places = None
-    if isinstance(ranking, list | tuple):
-        groups = _groups(ranking)
+    if _is_nested(ranking):
+        groups = [list(item) if _is_group(item) else [item] for item in ranking]
         ranking = list(itertools.chain(*groups))
         places = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
     ranking = as_array("ranking", ranking)
@@ -117,19 +136,26 @@ def ranking_pairs(ranking: Any, mask: Any, basket_mask: AnyArray) -> tuple[dict[
     return _chain(rows, -places), worst(rows.code, once)
 
 
-def choice_pairs(
-    menus: Any, choices: Any, mask: Any, basket_mask: AnyArray, kind: str
-) -> tuple[dict[str, Any], Any]:
-    if not isinstance(menus, np.ndarray | jax.Array) and not hasattr(menus, "columns"):
-        menus = _groups(menus)
-        width = max(map(len, menus), default=0)
-        if mask is None:
-            mask = np.arange(width) < np.array([len(menu) for menu in menus])[:, None]
-        menus = [menu + [0] * (width - len(menu)) for menu in menus]
+def _padded(menus: Any) -> tuple[AnyArray, AnyArray]:
+    """Menus as rows of one length, and which of the entries are real."""
+    lengths = None
+    if _is_nested(menus) and all(map(_is_group, menus := list(menus))):
+        lengths = np.array([len(menu) for menu in menus], int)
+        width = lengths.max(initial=0)
+        menus = [[*menu, *[0] * (width - len(menu))] for menu in menus] or np.zeros((0, 0))
     menus = as_array("menus", menus)
     if menus.ndim != 2:
         raise ValueError(f"menus must hold one menu a row, not have shape {menus.shape}.")
-    mask = as_mask("menu_mask", mask, menus.shape)
+    if lengths is None:
+        return menus, np.ones(menus.shape, bool)
+    return menus, np.arange(width) < lengths[:, None]
+
+
+def choice_pairs(
+    menus: Any, choices: Any, mask: Any, basket_mask: AnyArray, kind: str
+) -> tuple[dict[str, Any], Any]:
+    menus, real = _padded(menus)
+    mask = as_mask("menu_mask", mask, menus.shape) & real
     offered = _rows("menus", menus, mask, basket_mask, Status.INVALID_MENUS)
     choices = as_vector("choices", choices, len(menus))[:, None]
     asked = mask.any(1, keepdims=True)

@@ -80,10 +80,6 @@ def least_values(points: Array, margins: Array, active: Array, max_slope: Array 
         # A gain counts only for what exceeds its rounding error.
         spans = (slope * mixture.mean(jnp.abs(points - x[:, None]))).sum()
         mix_gain = mixed.gain(relative) - 16 * eps * (mixture.mean(jnp.abs(relative)) + spans)
-        # The basket itself is in a best mixture only alone; any other weight is rounding error.
-        mix_gain = jnp.where(
-            ((mixture.members == basket) & (mixture.shares > 0)).any(), -jnp.inf, mix_gain
-        )
         pair_gain = offers[partner] - 16 * eps * jnp.abs(relative[partner])
         noise = jnp.abs(move.gain(relative)) + floor
         better = active[basket] & (jnp.maximum(mix_gain, pair_gain) > 4 * noise)
@@ -114,7 +110,9 @@ def least_values(points: Array, margins: Array, active: Array, max_slope: Array 
         margins_lost = (margins > 0).any() & (eps * eps * size > 0.01)
         unproven = better.any() | ~verified.all() | margins_lost
         code = first_status((~sound, cycle), (unproven, Status.NOT_CONVERGED))
-        return Solution(values, policy, slopes, code), sound & better.any(), rounds + 1
+        # Values only rise, so lost margins stay lost. Under `max_slope` a cycle may yet be found.
+        hopeless = margins_lost & (max_slope is None)
+        return Solution(values, policy, slopes, code), sound & better.any() & ~hopeless, rounds + 1
 
     nothing = jnp.zeros(count + 1, points.dtype)
     start = Solution(

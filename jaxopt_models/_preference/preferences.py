@@ -30,10 +30,12 @@ def _as_baskets(baskets: Any, mask: Any) -> tuple[AnyArray, AnyArray]:
         raise ValueError(f"baskets is empty: its shape is {baskets.shape}.")
     if len(baskets) > MAX_BASKETS:
         raise ValueError(f"baskets has {len(baskets)} rows; the limit is {MAX_BASKETS}.")
+    if isinstance(baskets, np.ndarray) and baskets.dtype.kind in "iu" and abs(baskets).max() >> 31:
+        baskets = baskets.astype(float)  # JAX would wrap these round
     return baskets, as_mask("basket_mask", mask, baskets.shape[:1])
 
 
-def _filled(baskets: AnyArray, mask: AnyArray) -> AnyArray:
+def filled(baskets: AnyArray, mask: AnyArray) -> AnyArray:
     """Masked rows become copies of a real one. A copy without pairs changes no answer."""
     xp = namespace(baskets, mask)
     first = xp.where(mask.any(), xp.take(baskets, mask.argmax(), 0), xp.zeros_like(baskets[0]))
@@ -71,7 +73,7 @@ class Preferences:
         weak_mask: Any = None,
     ) -> None:
         baskets, self.basket_mask = _as_baskets(baskets, basket_mask)
-        self.baskets = baskets if basket_mask is None else _filled(baskets, self.basket_mask)
+        self.baskets = baskets if basket_mask is None else filled(baskets, self.basket_mask)
         finite = require(namespace(self.baskets).isfinite(self.baskets), Status.INVALID_BASKETS)
         self.strict, self.strict_mask, strict_code = as_pairs(
             "strict", strict, strict_mask, self.basket_mask, Status.INVALID_STRICT
@@ -132,6 +134,8 @@ class Preferences:
         >>> prefs.strict[prefs.strict_mask].tolist()
         [[0, 1], [2, 0], [2, 1]]
         """
+        if not isinstance(strict, bool | np.bool_):
+            raise ValueError("strict must be one Python True or False, for all the menus.")
         baskets, mask = _as_baskets(baskets, basket_mask)
         kind = "strict" if strict else "weak"
         return cls._from_pairs(baskets, mask, *choice_pairs(menus, choices, menu_mask, mask, kind))
@@ -147,14 +151,14 @@ class Preferences:
         def pad_and_stack(*leaves: AnyArray) -> AnyArray:
             if leaves[0].ndim == 0:
                 return xp.stack(leaves)
-            longest = max(map(len, leaves))
+            longest, dtype = max(map(len, leaves)), np.result_type(*(a.dtype for a in leaves))
             return xp.stack(
                 [xp.pad(a, [(0, longest - len(a)), (0, 0)][: a.ndim]) for a in leaves],
-                dtype=np.result_type(*(a.dtype for a in leaves)),
+                dtype=dtype if xp is np else jax.dtypes.canonicalize_dtype(dtype),
             )
 
         batch = jax.tree.map(pad_and_stack, *consumers)
-        batch.baskets = xp.stack(list(map(_filled, batch.baskets, batch.basket_mask)))
+        batch.baskets = xp.stack(list(map(filled, batch.baskets, batch.basket_mask)))
         return batch
 
     def tree_flatten(self) -> tuple[tuple[AnyArray, ...], None]:

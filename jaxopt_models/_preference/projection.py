@@ -52,6 +52,8 @@ def project(points: Array, axes: Array, x: Array) -> Projection:
     weights = dot(recipe.T, dual_basis[0])
     direction = dot(normals.T, weights) - identity[0]
     for _ in range(2):
+        # A correction fits one rounding of the direction, which XLA might otherwise compute twice.
+        direction = lax.optimization_barrier(direction)
         excess = dot(dual_basis, direction)
         weights, direction = weights - dot(recipe.T, excess), direction - dot(basis.T, excess)
 

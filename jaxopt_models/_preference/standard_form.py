@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxopt_models._arrays import cast, float_dtype
-from jaxopt_models._preference.preferences import Preferences, baskets_of
+from jaxopt_models._preference.preferences import Preferences, baskets_of, filled
 from jaxopt_models._status import Status, first_failure, first_status
 
 
@@ -16,6 +16,16 @@ def in_common_dtype(prefs: Preferences, *others: Any) -> tuple[Any, ...]:
     arrays, prefs = (baskets_of(prefs), *others), copy.copy(prefs)
     prefs.baskets, *rest = cast(arrays, float_dtype(*arrays))
     return prefs, *rest
+
+
+def refilled(prefs: Preferences) -> Preferences:
+    """Masked rows as fresh copies, so that an optimiser can move the baskets of a `Preferences`.
+
+    A solution may rest on a copy, whose derivative belongs to the original.
+    """
+    prefs = copy.copy(prefs)
+    prefs.baskets = filled(prefs.baskets, prefs.basket_mask)
+    return prefs
 
 
 def preferences_status(prefs: Preferences) -> Array:

@@ -13,7 +13,7 @@ from jaxopt_models._preference.knowledge import deduce
 from jaxopt_models._preference.policy_iteration import Solution, differentiable, least_values
 from jaxopt_models._preference.preferences import Preferences
 from jaxopt_models._preference.scheduling import for_each_consumer, solve_each
-from jaxopt_models._preference.standard_form import in_common_dtype, in_units, units
+from jaxopt_models._preference.standard_form import in_common_dtype, in_units, refilled, units
 from jaxopt_models._preference.subgradients import Plane, differentiable_slope, flattest_plane
 from jaxopt_models._status import (
     Indexable,
@@ -49,11 +49,10 @@ class Utility(Indexable):
 def _evaluate(u: Utility, x: Array) -> Array:
     if u.values.ndim > 1:
         return jax.vmap(_evaluate, (0, None))(u, x)
-    present = ~jnp.isnan(u.values)
-    values, slopes = (
-        jnp.where(present, u.values, jnp.inf),
-        jnp.where(present[:, None], u.subgradients, 0),
-    )
+    present, known = ~jnp.isnan(u.values), ~jnp.isnan(x).any(1)
+    # With every basket masked out, u is the constant 0.
+    values = jnp.where(present.any(), jnp.where(present, u.values, jnp.inf), 0)
+    slopes, x = jnp.where(present[:, None], u.subgradients, 0), jnp.where(known[:, None], x, 0)
     values, slopes, baskets, x = differentiable_if(u.ok, (values, slopes, u.baskets, x))
 
     def heights(values: Array, slopes: Array, baskets: Array, x: Array) -> Array:
@@ -63,7 +62,7 @@ def _evaluate(u: Utility, x: Array) -> Array:
         return heights(*lax.stop_gradient((values, slopes, baskets, x[None]))).argmin()
 
     lowest = map_in_pieces(lowest_plane, lax.stop_gradient(x), baskets.nbytes)
-    return nan_unless(present.any(), heights(values[lowest], slopes[lowest], baskets[lowest], x))
+    return nan_unless(u.ok & known, heights(values[lowest], slopes[lowest], baskets[lowest], x))
 
 
 class Surface(NamedTuple):
@@ -126,6 +125,7 @@ def _solve(prefs: Preferences) -> Surface:
 
 @jax.jit
 def _fit_utility(prefs: Preferences) -> Utility:
+    prefs = refilled(prefs)
     return as_utility(prefs, for_each_consumer(_solve, prefs, problems=len(prefs.baskets)))
 
 

@@ -87,21 +87,30 @@ def test_a_twin_of_the_book():
 
 
 def test_float32_matches_float64_on_huge_utilities_and_skewed_goods():
-    cases = [oracle.draw("skewed", seed, count=150)[:2] for seed in range(3)]
+    no_weak = np.zeros((300, 2))
+    cases = [(*oracle.draw("skewed", seed, count=150)[:2], no_weak) for seed in range(3)]
+    cases.append(oracle.draw("duplicates", 13, count=150)[:3])  # with a copy nearly in line
     for seed in 1, 2:
         baskets = np.random.default_rng(seed).uniform(size=(150, 2)).astype(np.float32)
         ranking = chain(baskets[:, 1] / (1.05 - baskets[:, 0].astype(float)))
-        cases.append((baskets.astype(float), np.resize(ranking, (150, 2))))
-    for baskets, strict in cases:
-        rough = jm.fit_utility(jm.Preferences(baskets, strict)).values
+        cases.append((baskets.astype(float), np.resize(ranking, (150, 2)), no_weak))
+    for case in cases:
+        rough = jm.fit_utility(jm.Preferences(*case)).values
         with jax.enable_x64(True):
-            exact = np.asarray(jm.fit_utility(jm.Preferences(baskets, strict)).values)
+            exact = np.asarray(jm.fit_utility(jm.Preferences(*case)).values)
         np.testing.assert_allclose(rough, exact, rtol=1e-3, atol=1e-3, equal_nan=False)
     assert exact.min() < -1e8
     baskets, strict = oracle.draw("ranking", 0, count=150)[:2]
-    values = jm.fit_utility(jm.Preferences(baskets, strict)).values
+    values = jm.fit_utility(jm.Preferences(baskets, strict, no_weak)).values
     total = (values - values.min()).sum()
     assert total == pytest.approx(oracle.least_total(baskets, strict), rel=1e-4)
+
+
+def test_float32_gives_up_on_utilities_beyond_its_reach():
+    baskets = oracle.draw("ranking", 39, count=150)[0]
+    ranking = np.resize(chain(baskets[:, 1] / (1.05 - baskets[:, 0])), (150, 2))
+    utility = jm.fit_utility(jm.Preferences(baskets, ranking, np.zeros((300, 2))))
+    assert utility.status == jm.Status.NOT_CONVERGED
 
 
 @pytest.mark.parametrize(
@@ -143,6 +152,18 @@ def test_the_matrix_and_the_possible_winners(kind):
             assert order.could_be_best[j] == oracle.is_consistent(points, strict, np.r_[weak, wins])
             wins = np.r_[strict, wins[verdicts != jm.Verdict.INDIFFERENT]]
             assert order.could_be_strictly_best[j] == oracle.is_consistent(points, wins, weak)
+
+
+def test_the_matrix_is_found_although_each_target_repeats_a_basket():
+    for seed in 0, 3:
+        assert jm.compare_all(jm.Preferences(*oracle.draw("partial", seed, count=150)[:3])).ok
+
+
+def test_with_every_basket_masked_the_utility_is_constant():
+    baskets, strict, weak, *_ = oracle.draw("ranking", 0)
+    utility = jm.fit_utility(jm.Preferences(baskets * np.nan, strict, weak, basket_mask=[0] * 12))
+    assert utility.ok
+    np.testing.assert_array_equal(utility(baskets), 0)
 
 
 def test_masked_consumers_in_one_batch_answer_as_each_alone():

@@ -55,7 +55,27 @@ def test_scores_and_rankings_state_exactly_their_order(scores, present):
 def test_scores_that_differ_only_in_float64_are_not_tied():
     scores = 1e9 + np.arange(6)
     prefs = jm.Preferences.from_scores(pd.DataFrame(BASKETS), pd.Series(scores))
-    assert_orders_by(prefs, scores, np.ones(6, bool))
+    present = np.ones(6, bool)
+    assert_orders_by(prefs, scores, present)
+    build = jax.jit(lambda mask: jm.Preferences.from_scores(BASKETS, scores, basket_mask=mask))
+    assert_orders_by(build(present), scores, present)
+
+
+def test_integers_of_any_width_survive_jit():
+    baskets = np.arange(300) * 2**33
+    prefs = jax.jit(lambda pairs: jm.Preferences(baskets, pairs))(np.uint8([[200, 1]]))
+    assert prefs.code == jm.Status.SOLVED
+    np.testing.assert_array_equal(prefs.baskets[:, 0], baskets)
+
+
+def test_ties_in_any_container():
+    def build(ranking):
+        return jm.Preferences.from_ranking(BASKETS, ranking)
+
+    expected = stated(build([3, [1, 2]]))
+    assert stated(jax.jit(build)([3, [1, 2]])) == expected
+    for ranking in pd.Series([[3], [1, 2]]), [3, frozenset({1, 2})], reversed([(1, 2), 3]):
+        assert stated(build(ranking)) == expected
 
 
 def test_a_padded_ranking():
@@ -80,6 +100,22 @@ def test_choices_beat_the_rest_of_their_menus():
     prefs = padded(np.array([[1, 2, 3], [4, -1, 5], [-1, -1, -1]]), np.array([2, 5, -1]))
     assert stated(prefs) == (set(), expected)
     assert prefs.code == jm.Status.SOLVED
+
+
+def test_short_menus_gain_no_basket():
+    menus = pd.Series([[1, 2], [3, 4, 5]]).to_numpy()
+    prefs = jm.Preferences.from_choices(BASKETS, menus, [1, 5], menu_mask=[[1, 1, 1], [0, 1, 1]])
+    assert stated(prefs) == ({(1, 2), (5, 4)}, set())
+    assert stated(jm.Preferences.from_choices(BASKETS, [], [])) == (set(), set())
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [{"menus": None}, {"menus": [0, 1]}, {"menus": {0: [0, 2], 1: [1, 2]}}, {"strict": [0, 0]}],
+)
+def test_bad_menus_are_named(arguments):
+    with pytest.raises(ValueError, match=f"{next(iter(arguments))} must"):
+        jm.Preferences.from_choices(BASKETS, **{"menus": [[0], [1]], "choices": [0, 1]} | arguments)
 
 
 def test_a_masked_basket_takes_its_pairs_with_it():

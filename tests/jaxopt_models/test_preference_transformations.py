@@ -117,3 +117,20 @@ def test_the_utility_has_the_slope_of_its_lowest_plane():
     assert jax.jit(utility)(x) == pytest.approx(utility(x))
     slope = jax.jit(jax.grad(utility))(x)[0]
     np.testing.assert_allclose(slope, (utility(x + step) - utility(x - step)) / 2e-3, rtol=1e-2)
+
+
+def test_masked_baskets_and_missing_queries_take_no_part_in_a_gradient():
+    present = np.arange(12) % 4 > 0
+
+    @jax.jit
+    @partial(jax.grad, allow_int=True)
+    def gradient(prefs, queries):
+        return jnp.nansum(jm.fit_utility(prefs)(queries))
+
+    for seed in range(8):
+        baskets, strict, weak, queries, _ = oracle.draw("ranking", seed)
+        queries[0] = np.nan
+        for mask in present, present[::-1]:
+            change = gradient(jm.Preferences(baskets, strict, weak, basket_mask=mask), queries)
+            assert np.isfinite(change.baskets).all()
+            np.testing.assert_array_equal(change.baskets[~mask], 0)

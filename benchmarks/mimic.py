@@ -1,7 +1,8 @@
-"""MIMIC with the tree on four peaks. An answer is each population's best fitness."""
+"""MIMIC's default model beside mlrose-ky. An answer is each population's best fitness."""
 
+import dataclasses
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -14,13 +15,13 @@ KEEP_FRACTION = 0.1
 
 
 class Search(NamedTuple):
-    bits: int
+    problem: Any
     population_size: int
     populations: int
 
 
 def ours(search: Search) -> Job:
-    problem = mj.problems.FourPeaks(search.bits, threshold=search.bits // 10)
+    problem = search.problem
 
     def best_fitness(key: jax.Array) -> jax.Array:
         return mj.maximize(
@@ -36,11 +37,23 @@ def ours(search: Search) -> Job:
     return Job(partial(jax.jit(jax.vmap(best_fitness)), keys), search.populations * GENERATIONS)
 
 
+def _mlrose_problem(problem: Any) -> Any:
+    import mlrose_ky
+
+    n = problem.space.n
+    if isinstance(problem, mj.problems.TSP):
+        return mlrose_ky.TSPOpt(n, coords=list(map(tuple, problem.cities)))
+    if isinstance(problem, mj.problems.KColoring):
+        fitness = mlrose_ky.MaxKColor(list(map(tuple, problem.edges.tolist())))
+        return mlrose_ky.DiscreteOpt(n, fitness, maximize=False, max_val=problem.space.sizes[0])
+    return mlrose_ky.DiscreteOpt(n, mlrose_ky.FourPeaks(t_pct=problem.threshold / n))
+
+
 def mlrose(search: Search) -> Job:
     import mlrose_ky
 
     def run() -> list[float]:
-        problem = mlrose_ky.DiscreteOpt(search.bits, mlrose_ky.FourPeaks(t_pct=0.1))
+        problem = _mlrose_problem(search.problem)
         problem.set_mimic_fast_mode(True)
         _, best, curve = mlrose_ky.mimic(
             problem,
@@ -53,28 +66,36 @@ def mlrose(search: Search) -> Job:
         )
         if len(curve) != GENERATIONS:
             raise RuntimeError(f"mlrose-ky ran {len(curve)} generations, not {GENERATIONS}.")
-        return [best]
+        return [best * problem.get_maximize()]
 
     return Job(run, GENERATIONS)
 
 
 def best_found(ours: np.ndarray, theirs: np.ndarray) -> str:
-    return f"best fitness {np.median(theirs):.0f}, ours {np.median(ours):.0f}"
+    return f"best fitness {np.median(theirs):.3g}, ours {np.median(ours):.3g}"
 
 
-def _workload(name: str, bits: int, size: int, populations: int) -> Workload:
+def _workload(name: str, problem: Any, size: int, populations: int) -> Workload:
     return Workload(
         name,
-        f"{bits} bits, population {size:,}, jit(vmap) of {populations}",
+        f"{type(problem).__name__}({problem.space.n}), population {size:,}, batch {populations}",
         "generation",
-        lambda scale: Search(bits, size, batch_size(populations, scale) if populations > 1 else 1),
+        lambda scale: Search(
+            problem, size, batch_size(populations, scale) if populations > 1 else 1
+        ),
         [Contender("mimic_jax", "mimic_jax", ours), Contender("mlrose-ky", "mlrose_ky", mlrose)],
         best_found,
     )
 
 
+PEAKS = mj.problems.FourPeaks(100, 10)
+_LONG = _workload("mimic-long", mj.problems.FourPeaks(1000, 100), 4000, 1)
 WORKLOADS = [
-    _workload("mimic", 100, 1000, 32),
-    _workload("mimic-small", 40, 200, 256),
-    _workload("mimic-single", 100, 1000, 1),
+    _workload("mimic", PEAKS, 1000, 32),
+    _workload("mimic-small", mj.problems.FourPeaks(40, 4), 200, 256),
+    _workload("mimic-single", PEAKS, 1000, 1),
+    _workload("mimic-coloring", mj.problems.KColoring.planted(100, 3, 200), 1000, 32),
+    _workload("mimic-tour", mj.problems.TSP(np.random.default_rng(0).random((50, 2))), 200, 32),
+    # mlrose-ky would need population × n² numbers.
+    dataclasses.replace(_LONG, contenders=_LONG.contenders[:1]),
 ]

@@ -10,7 +10,7 @@ from jax import Array
 
 
 def is_traced(value: Any) -> bool:
-    return isinstance(value, jax.core.Tracer)
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
 
 
 def as_size(name: str, value: Any, least: int = 1) -> int:
@@ -30,7 +30,7 @@ def as_numbers(name: str, value: Any) -> Any:
     elif np.ma.is_masked(value):
         array = np.where(value.mask, np.nan, value.data)
     else:
-        array = (jnp if any(map(is_traced, jax.tree.leaves(value))) else np).asarray(value)
+        array = (jnp if is_traced(value) else np).asarray(value)
     if not (array.dtype.kind in "biu" or jnp.issubdtype(array.dtype, jnp.floating)):
         raise ValueError(f"{name} must hold real numbers, not {array.dtype}.")
     dtype = jax.dtypes.canonicalize_dtype(array.dtype)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array, lax
 
 
@@ -24,6 +25,21 @@ def in_any_population(flag: Array) -> Array:
 @in_any_population.def_vmap
 def _reduce_over_batch(_: int, batched: list[bool], flags: Array) -> tuple[Array, bool]:
     return in_any_population(flags.any()), False
+
+
+def choose(condition: Array, chosen: Any, other: Any) -> Any:
+    """`jnp.where` for pytrees."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, other)
+
+
+def when(needed: Array, update: Callable[[Any], Any], value: Any, *inputs: Any) -> Any:
+    """`update(value)` if needed; skipped unless some population needs it. It reads `inputs`."""
+    return lax.cond(
+        in_any_population(needed),
+        lambda value: choose(needed, update(value), value),
+        lambda value: value,
+        varying_like(value, value, needed, inputs),
+    )
 
 
 def varying_like(start: Any, *inputs: Any) -> Any:

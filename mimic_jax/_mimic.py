@@ -1,60 +1,31 @@
 """One generation of MIMIC: `init`, `ask` and `tell`."""
 
 import dataclasses
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mimic_jax._arguments import as_numbers, as_scalar, as_size
-from mimic_jax._models.dependency import Pairwise, Tree
+from mimic_jax._arguments import as_scalar, as_size
+from mimic_jax._batching import choose, when
+from mimic_jax._growth import BATCH, CAPACITY, first_growth, kept_or_rejected
+from mimic_jax._models.dependency import GROWING_MEMORY, Structured, Tree
 from mimic_jax._models.protocol import Model
 from mimic_jax._selection import merit, select
-from mimic_jax._spaces import Binary, as_space
+from mimic_jax._spaces import Space, as_space
+from mimic_jax._state import Generation, State, Tally, as_fitness, no_fitness, no_tally
 from mimic_jax._status import Cases, Status, raise_concrete
 
-KEEP_FRACTION = 0.1
+KEEP_FRACTION, GROWING_KEEP_FRACTION = 0.1, 0.15
+SELECTION = "count"
 
 # Candidates × variables in one population: 4 GiB of int32.
 MAX_ENTRIES = 2**30
 
-
-class State(NamedTuple):
-    """What one generation hands to the next."""
-
-    distribution: Any
-    best: Array  # all −1 until a candidate has a fitness other than NaN
-    best_fitness: Array
-    generations: Array
-    evaluations: Array
-    stalled: Array  # generations since the best last improved
-
-
-class Generation(NamedTuple):
-    """A report on one generation."""
-
-    best_fitness: Array  # so far
-    threshold: Array  # θ
-    mean_fitness: Array  # leaving out NaN
-    evaluations: Array  # so far
-
-
-def no_best(n: int, dtype: Any, minimize: bool) -> tuple[Array, Array]:
-    """The best candidate and its fitness where there is none: NaN, or the worst integer."""
-    worst: Any = jnp.nan
-    if jnp.issubdtype(dtype, jnp.integer):
-        worst = jnp.iinfo(dtype).max if minimize else jnp.iinfo(dtype).min
-    return jnp.full(n, -1, jnp.int32), jnp.array(worst, dtype)
-
-
-def as_fitness(value: Any) -> Any:
-    """Fitness values as 32- or 64-bit numbers."""
-    values = as_numbers("fitness", value)
-    if values.dtype.itemsize >= 4:
-        return values
-    return values.astype(np.int32 if values.dtype.kind in "biu" else np.float32)
+# Entropy is estimated from this many candidates.
+_ENTROPY_SAMPLE = 64
 
 
 @jax.tree_util.register_pytree_node_class
@@ -62,6 +33,10 @@ def as_fitness(value: Any) -> Any:
 class MIMIC:
     """The optimiser, for a loop of your own. It is a pytree, and its methods are pure.
 
+    Without `population_size`, or with `grow`, it restarts with a larger population whenever it
+    stalls. `ask` still returns batches of one size, and a generation takes several of them.
+
+    >>> from mimic_jax import Binary
     >>> mimic = MIMIC(Binary(10), population_size=100)
     >>> state = mimic.init()
     >>> for key in jax.random.split(jax.random.key(0), 10):
@@ -71,71 +46,144 @@ class MIMIC:
     10.0
     """
 
-    space: Binary
-    population_size: int
-    minimize: bool
+    space: Space
     model: Model
     keep_fraction: Any
+    population_size: int
+    grow: bool
+    selection: str
+    minimize: bool
 
     def __init__(
         self,
-        space: Binary,
-        population_size: int,
+        space: Space,
+        population_size: int | None = None,
         *,
         model: Model | None = None,
-        keep_fraction: Any = KEEP_FRACTION,
+        keep_fraction: Any = None,
+        selection: str = SELECTION,
+        grow: bool = False,
         minimize: bool = False,
     ) -> None:
         self.space, self.minimize = as_space(space), bool(minimize)
-        self.population_size = as_size("population_size", population_size)
+        self.grow = bool(grow) or population_size is None
+        size = BATCH if population_size is None else population_size
+        self.population_size = as_size("population_size", size)
         if self.population_size * space.n > MAX_ENTRIES:
             raise ValueError(f"population_size × variables may be at most {MAX_ENTRIES:,}.")
-        self.model = Tree() if model is None else model
+        if selection not in ("count", "threshold"):
+            raise ValueError(f"selection must be 'count' or 'threshold', not {selection!r}.")
+        self.selection, self.model = selection, Tree() if model is None else model
         if not isinstance(self.model, Model) or jax.tree_util.all_leaves([self.model]):
             raise ValueError(
                 f"model must be a pytree with init and fit, such as Tree(), not {model!r}."
             )
+        if self.grow and isinstance(self.model, Structured) and self.model.memory is None:
+            self.model = dataclasses.replace(self.model, memory=GROWING_MEMORY)
+        if keep_fraction is None:
+            keep_fraction = GROWING_KEEP_FRACTION if self.grow else KEEP_FRACTION
         self.keep_fraction = as_scalar("keep_fraction", keep_fraction)
         raise_concrete(self.faults())
 
     def tree_flatten(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-        return (self.model, self.keep_fraction), (self.space, self.population_size, self.minimize)
+        static = self.population_size, self.grow, self.selection, self.minimize
+        return (self.space, self.model, self.keep_fraction), static
 
     @classmethod
     def tree_unflatten(cls, static: tuple[Any, ...], leaves: tuple[Any, ...]) -> Self:
         # JAX rebuilds pytrees from batches and placeholders, which must not be validated.
         mimic = object.__new__(cls)
-        mimic.space, mimic.population_size, mimic.minimize = static
-        mimic.model, mimic.keep_fraction = leaves
+        mimic.population_size, mimic.grow, mimic.selection, mimic.minimize = static
+        mimic.space, mimic.model, mimic.keep_fraction = leaves
         return mimic
 
     def faults(self) -> Cases:
         """Conditions on the settings, each with the status that it brings."""
         fraction = self.keep_fraction
         faults = [(~((fraction > 0) & (fraction <= 1)), Status.INVALID_KEEP_FRACTION)]
-        return faults + (self.model.faults() if isinstance(self.model, Pairwise) else [])
+        model_faults = self.model.faults() if isinstance(self.model, Structured) else []
+        return faults + model_faults + self.space.faults()
 
-    def init(self, fitness_dtype: Any = float) -> State:
-        """The state before any evaluation. The best fitness is held in `fitness_dtype`."""
+    def init(self, fitness_dtype: Any = float, *, start: Any = None) -> State:
+        """The state before any evaluation. The best fitness is held in `fitness_dtype`.
+
+        With `start`, candidates (count, n), the first distribution is fitted to those.
+        """
         dtype = jax.dtypes.canonicalize_dtype(as_fitness(np.zeros((), fitness_dtype)).dtype)
-        best, best_fitness = no_best(self.space.n, dtype, self.minimize)
-        zero = jnp.int32(0)
-        return State(self.model.init(self.space), best, best_fitness, zero, zero, zero)
+        distribution, zero = self.model.init(self.space), jnp.int32(0)
+        if start is not None:
+            start = jnp.asarray(self.as_population(start, "start"))
+            distribution = self.model.fit(distribution, start, jnp.ones(len(start), bool))
+        return State(
+            distribution=distribution,
+            best=self.space.blank(),
+            best_fitness=no_fitness(dtype, self.minimize),
+            generations=zero,
+            evaluations=zero,
+            stalled=zero,
+            has_best=jnp.array(False),
+            tally=no_tally(dtype),
+            growth=first_growth(self.space, dtype, distribution) if self.grow else None,
+        )
+
+    def as_population(self, candidates: Any, name: str = "candidates") -> Any:
+        candidates = self.space.as_candidates(candidates, name)
+        if candidates.ndim > 2 or candidates.size == 0:
+            raise ValueError(f"{name} must have shape (count, n), not {candidates.shape}.")
+        return candidates.reshape(-1, self.space.n)
 
     def ask(self, key: Array, state: State) -> Array:
-        """A population, one candidate a row."""
+        """`population_size` candidates, one a row."""
         return state.distribution.sample(key, self.population_size)
 
     def tell(self, candidates: Any, fitness: Any, state: State) -> tuple[State, Generation]:
         """Learn from any candidates (count, n) and their fitness (count,)."""
-        candidates, fitness = self.space.as_candidates(candidates), as_fitness(fitness)
-        if candidates.ndim != 2 or len(candidates) == 0:
-            raise ValueError(f"candidates must have shape (count, n), not {candidates.shape}.")
+        candidates, fitness = self.as_population(candidates), as_fitness(fitness)
         if fitness.shape not in ((len(candidates),), (len(candidates), 1)):
             raise ValueError(f"fitness must have shape ({len(candidates)},), not {fitness.shape}.")
         if state.best_fitness.dtype.kind not in ("f", fitness.dtype.kind):
             raise ValueError(f"fitness is {fitness.dtype}. Pass that to init as fitness_dtype.")
         return _tell(self, candidates, fitness.reshape(-1), state)
+
+
+def _with_best(
+    state: State, candidates: Array, fitness: Array, present: Array, minimize: bool
+) -> State:
+    merits = merit(fitness, minimize)
+    winner = merits.argmax()
+    challenge = fitness[winner].astype(state.best_fitness.dtype)
+    better = merit(challenge, minimize) > merit(state.best_fitness, minimize)
+    improved = present[winner] & (better | ~state.has_best)
+    return state._replace(
+        best=jnp.where(improved, candidates[winner], state.best),
+        best_fitness=jnp.where(improved, challenge, state.best_fitness),
+        has_best=state.has_best | improved,
+        stalled=jnp.where(improved, -1, state.stalled),
+    )
+
+
+def _end_generation(mimic: MIMIC, state: State, pool: Array, kept: Array, merits: Array) -> State:
+    fitted = choose(kept.any(), mimic.model.fit(state.distribution, pool, kept), state.distribution)
+    growth = state.growth
+    if growth is not None:
+        leads = merits[0] >= merit(state.best_fitness, mimic.minimize)
+        growth = growth._replace(champion=choose(leads, fitted, growth.champion))
+        growth, restart = growth.after_generation(merits, mimic.population_size, mimic.space)
+        again = getattr(mimic.model, "restart", lambda _, space: mimic.model.init(space))
+        fitted = choose(restart, again(fitted, mimic.space), fitted)
+    return state._replace(
+        distribution=fitted,
+        generations=state.generations + 1,
+        stalled=state.stalled + 1,
+        tally=no_tally(state.best_fitness.dtype),
+        growth=growth,
+    )
+
+
+def _entropy(distribution: Any, candidates: Array) -> Array:
+    if not hasattr(distribution, "log_prob"):
+        return jnp.float32(jnp.nan)
+    return -jax.vmap(distribution.log_prob)(candidates[:_ENTROPY_SAMPLE]).mean().astype(jnp.float32)
 
 
 @jax.jit
@@ -144,26 +192,44 @@ def _tell(
 ) -> tuple[State, Generation]:
     # With an invalid setting nothing is learnt, so that no best appears.
     valid = ~jnp.array([holds for holds, _ in mimic.faults()]).any()
-    kept, threshold = select(fitness, mimic.keep_fraction, mimic.minimize)
-    informative = valid & kept.any()
-    distribution = jax.tree.map(
-        lambda new, old: jnp.where(informative, new, old),
-        mimic.model.fit(state.distribution, candidates, kept),
-        state.distribution,
+    dtype, size, growth = state.best_fitness.dtype, len(fitness), state.growth
+    counted = ~jnp.isnan(fitness)
+    tally = Tally(
+        state.tally.rounds + 1,
+        state.tally.total + fitness.astype(state.tally.total.dtype).sum(where=counted),
+        state.tally.counted + counted.sum(dtype=jnp.int32),
     )
+    pool, scores, present = candidates, fitness, valid & counted
+    rounds, room = jnp.int32(1), size
+    if growth is not None:
+        # New candidates come first, so that they win ties and the search drifts on plateaus.
+        batch = candidates, fitness.astype(dtype), present
+        pool, scores, present = (
+            jnp.append(*pair, 0) for pair in zip(batch, growth.archive, strict=True)
+        )
+        rounds, room = growth.rounds, CAPACITY
 
-    dtype = state.best_fitness.dtype
-    winner = merit(fitness, mimic.minimize).argmax()
-    challenge = fitness[winner].astype(dtype)
-    better = merit(challenge, mimic.minimize) > merit(state.best_fitness, mimic.minimize)
-    improved = informative & (better | (state.best[0] < 0))
-    state = State(
-        distribution=distribution,
-        best=jnp.where(improved, candidates[winner], state.best),
-        best_fitness=jnp.where(improved, challenge, state.best_fitness),
-        generations=state.generations + 1,
-        evaluations=state.evaluations + len(fitness),
-        stalled=jnp.where(improved, 0, state.stalled + 1),
+    merits = merit(scores, mimic.minimize)
+    wanted = jnp.asarray(mimic.keep_fraction, float) * size * rounds.astype(float)
+    kept, marginal = select(merits, present, wanted, mimic.selection == "threshold", room)
+    state = _with_best(state, candidates, fitness, present[:size], mimic.minimize)
+    report = Generation(
+        best_fitness=state.best_fitness,
+        threshold=scores[marginal].astype(dtype),
+        mean_fitness=tally.total / tally.counted.astype(tally.total.dtype),
+        evaluations=state.evaluations + size,
+        entropy=_entropy(state.distribution, candidates),
+        population_size=rounds * size,
     )
-    mean = jnp.nanmean(fitness.astype(f"float{8 * dtype.itemsize}"))
-    return state, Generation(state.best_fitness, threshold.astype(dtype), mean, state.evaluations)
+    state = state._replace(evaluations=report.evaluations, tally=tally)
+    extremes = jnp.stack([merits.max(where=present, initial=0), merits[marginal]])
+
+    def end(state: State) -> State:
+        rows = pool if growth is None else pool[kept_or_rejected(kept, size)]
+        return _end_generation(mimic, state, rows, kept, extremes)
+
+    if growth is None:
+        return end(state), report
+    archive = growth.archive.updated(candidates, scores[:size], kept)
+    state = state._replace(growth=growth._replace(archive=archive))
+    return when(tally.rounds >= rounds, end, state, pool, kept, mimic), report

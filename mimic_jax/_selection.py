@@ -34,12 +34,18 @@ def kth_largest(merits: Array, k: Array) -> Array:
     return short_loop(width, decide_bit, start)[0]
 
 
-def select(fitness: Array, keep_fraction: Array, minimize: bool) -> tuple[Array, Array]:
-    """Which candidates are at least as good as θ, and θ. NaN is never kept.
+def select(
+    merits: Array, present: Array, wanted: Array, by_threshold: bool, room: int
+) -> tuple[Array, Array]:
+    """Which candidates to keep, and the place of one whose fitness is θ.
 
-    θ is the k-th best fitness, where k is `keep_fraction` of the population, rounded.
+    θ is the fitness of rank `wanted`, rounded. Ties with θ are kept in order of place: all if
+    `by_threshold`, and otherwise up to that count; but never more than `room`.
     """
-    merits = merit(fitness, minimize)
-    k = jnp.maximum(jnp.round(keep_fraction * len(fitness)), 1).astype(jnp.int32)
-    kept = (merits >= kth_largest(merits, k)) & ~jnp.isnan(fitness)
-    return kept, fitness[jnp.where(kept, merits, ~jnp.zeros_like(merits)).argmin()]
+    count = jnp.clip(jnp.round(wanted), 1, room).astype(jnp.int32)
+    merits = jnp.where(present, merits, 0)
+    least = kth_largest(merits, count)
+    better, tied = merits > least, (merits == least) & present
+    places = (room if by_threshold else count) - better.sum(dtype=jnp.int32)
+    kept = better | (tied & (jnp.cumsum(tied, dtype=jnp.int32) <= places))
+    return kept, jnp.where(kept, merits, ~jnp.zeros_like(merits)).argmin()

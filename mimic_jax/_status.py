@@ -12,18 +12,21 @@ from mimic_jax._arguments import is_traced
 
 
 class Status(enum.IntEnum):
-    """Compare with `result.status == Status.TARGET_REACHED`. The first four are `ok`."""
+    """Compare with `result.status == Status.TARGET_REACHED`. `NO_FITNESS` is not `ok`."""
 
     TARGET_REACHED = 0
     MAX_GENERATIONS = 1
     MAX_EVALUATIONS = 2
     STALLED = 3
     NO_FITNESS = 4
+    STOPPED = 5
     # These raise ValueError when they are concrete.
     INVALID_KEEP_FRACTION = 100
     INVALID_SMOOTHING = 101
     INVALID_TARGET = 102
     INVALID_PATIENCE = 103
+    INVALID_MEMORY = 104
+    INVALID_BOX = 105
 
     def __str__(self) -> str:
         return _SENTENCES[self]
@@ -39,6 +42,9 @@ _SENTENCES = {
     Status.INVALID_SMOOTHING: "smoothing must be positive and finite.",
     Status.INVALID_TARGET: "target is NaN. Pass a number, or None for no target.",
     Status.INVALID_PATIENCE: "patience must be at least 1. Pass None to wait without limit.",
+    Status.STOPPED: "The condition given as stop holds.",
+    Status.INVALID_MEMORY: "memory must be in [0, 1].",
+    Status.INVALID_BOX: "lower must be below upper in every variable, and both finite.",
 }
 
 

@@ -5,10 +5,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from mimic_jax._arguments import as_scalar, as_size
-from mimic_jax._mimic import State
+from mimic_jax._mimic import MIMIC
+from mimic_jax._state import State
 from mimic_jax._status import Cases, Status
 
 # These end a run that has no budget, and one that has no rule at all.
@@ -41,8 +43,9 @@ def _reaches(fitness: Array, target: Array, minimize: bool) -> Array:
 class Stopping:
     target: Any
     patience: Any
+    stop: Any
+    evaluations: Any  # past this count, another batch would exceed the budget
     generations: int = dataclasses.field(metadata={"static": True})
-    exhausted: Status = dataclasses.field(metadata={"static": True})
 
     def faults(self) -> Cases:
         faults = []
@@ -54,30 +57,44 @@ class Stopping:
 
     def rules(self, state: State, minimize: bool) -> Cases:
         """The reasons to stop. If several hold, the first is the status."""
-        rules = [(state.generations >= self.generations, self.exhausted)]
+        rules = []
+        if self.target is not None:
+            reached = state.has_best & _reaches(state.best_fitness, self.target, minimize)
+            rules.append((reached, Status.TARGET_REACHED))
+        if self.stop is not None:
+            holds = as_scalar("the result of stop", self.stop(state)).astype(bool)
+            rules.append((holds & (state.evaluations > 0), Status.STOPPED))
         if self.patience is not None:
             waited = state.stalled.astype(float) >= self.patience.astype(float)
-            rules.insert(0, (waited, Status.STALLED))
-        if self.target is not None:
-            reached = (state.best[0] >= 0) & _reaches(state.best_fitness, self.target, minimize)
-            rules.insert(0, (reached, Status.TARGET_REACHED))
-        return rules
+            rules.append((waited, Status.STALLED))
+        return [
+            *rules,
+            (state.evaluations > self.evaluations, Status.MAX_EVALUATIONS),
+            (state.generations >= self.generations, Status.MAX_GENERATIONS),
+        ]
 
 
 def as_stopping(
-    population_size: int, max_generations: Any, max_evaluations: Any, target: Any, patience: Any
+    mimic: MIMIC,
+    max_generations: Any,
+    max_evaluations: Any,
+    target: Any,
+    patience: Any,
+    stop: Any,
+    *,
+    repeats_are_free: bool,
 ) -> Stopping:
-    budgets = []
+    size, limits = mimic.population_size, []
+    if all(rule is None for rule in (max_generations, max_evaluations, target, patience, stop)):
+        patience = DEFAULT_PATIENCE * (2 if mimic.grow else 1)
     if max_generations is not None:
-        budgets.append((as_size("max_generations", max_generations), Status.MAX_GENERATIONS))
+        limits.append(as_size("max_generations", max_generations))
+    evaluations = MAX_EVALUATIONS
     if max_evaluations is not None:
-        evaluations = as_size("max_evaluations", max_evaluations, least=population_size)
-        budgets.append((evaluations // population_size, Status.MAX_EVALUATIONS))
-    if not budgets and target is None and patience is None:
-        patience = DEFAULT_PATIENCE
-    most = min(MAX_GENERATIONS, MAX_EVALUATIONS // population_size)
-    default = min(DEFAULT_GENERATIONS, most), Status.MAX_GENERATIONS
-    generations, exhausted = min(budgets, default=default)
+        evaluations = as_size("max_evaluations", max_evaluations, least=size)
+        limits.append(evaluations // size + (DEFAULT_GENERATIONS if repeats_are_free else 0))
+    most = min(MAX_GENERATIONS, MAX_EVALUATIONS // size)
+    generations = min(limits, default=min(DEFAULT_GENERATIONS, most))
     if generations > most:
         raise ValueError(
             f"A run of this population_size has at most {most:,} generations. Lower "
@@ -88,6 +105,7 @@ def as_stopping(
     return Stopping(
         None if target is None else as_scalar("target", target),
         None if patience is None else as_scalar("patience", patience),
+        stop,
+        np.int32(min(evaluations, MAX_EVALUATIONS) - size),
         generations,
-        exhausted,
     )

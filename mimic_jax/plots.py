@@ -1,26 +1,72 @@
-"""Plots of runs. They need matplotlib, the `plot` extra."""
+"""Plots of runs and of what they learn. They need matplotlib, the `plot` extra."""
+
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
-from mimic_jax._run import Result
+from mimic_jax._result import Result
 
-__all__ = ["plot_convergence"]
+__all__ = ["plot_convergence", "plot_structure"]
 
 
-def plot_convergence(result: Result, *, label: str = "median", ax: Axes | None = None) -> Axes:
-    """The best fitness so far: over a batch of runs, its median and its 10% to 90% band."""
+def plot_convergence(
+    result: Result, *, by: str = "generation", label: str = "median", ax: Axes | None = None
+) -> Axes:
+    """The best fitness so far: over a batch of runs, its median and its 10% to 90% band.
+
+    `by` is "generation" or "evaluations". Only the second is fair to populations that grow.
+    """
+    if by not in ("generation", "evaluations"):
+        raise ValueError(f"by must be 'generation' or 'evaluations', not {by!r}.")
     ok = np.ravel(result.ok)
     if not ok.any():
         raise ValueError(f"result holds no run with a best fitness. {result.status}")
     length = int(result.generations.max())
-    best = np.reshape(result.history.best_fitness, (len(ok), -1))[ok, :length]
+    best, spent = (
+        np.reshape(rows, (len(ok), -1))[ok, :length]
+        for rows in (result.history.best_fitness, result.history.evaluations)
+    )
+    places = np.arange(1, length + 1)
+    if by == "evaluations":
+        places = np.unique(spent[spent >= spent[:, 0].max()])
+        best = np.array(
+            [b[np.searchsorted(s, places, "right") - 1] for b, s in zip(best, spent, strict=True)]
+        )
     low, median, high = np.nanquantile(best.astype(float), [0.1, 0.5, 0.9], axis=0)
-    generation = np.arange(1, length + 1)
     ax = ax or plt.subplots(layout="constrained")[1]
-    (line,) = ax.plot(generation, median, label=label)
-    ax.fill_between(generation, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
-    ax.set(xlabel="generation", ylabel="best fitness so far")
+    (line,) = ax.plot(places, median, label=label)
+    ax.fill_between(places, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
+    ax.set(xlabel=by, ylabel="best fitness so far")
     ax.legend()
+    return ax
+
+
+def plot_structure(learnt: Any, *, positions: Any = None, ax: Axes | None = None) -> Axes:
+    """A line from each variable to its parent, for a `Result` or a distribution.
+
+    The variables lie on a circle, unless `positions` (n, 2) places them.
+    """
+    parent = np.asarray(getattr(getattr(learnt, "distribution", learnt), "parent", ()))
+    if parent.ndim != 1 or parent.size == 0:
+        raise ValueError(
+            "learnt must be one Result or distribution with a parent for each variable."
+        )
+    if positions is None:
+        angles = np.linspace(0, 2 * np.pi, len(parent), endpoint=False)
+        positions = np.column_stack([np.sin(angles), np.cos(angles)])
+    positions = np.asarray(positions)
+    if positions.shape != (len(parent), 2):
+        raise ValueError(f"positions must have shape ({len(parent)}, 2), not {positions.shape}.")
+    ax = ax or plt.subplots(layout="constrained")[1]
+    ax.plot(*np.stack([positions, positions[parent]]).transpose(2, 0, 1), color="C0")
+    numbered = len(parent) <= 60
+    ax.plot(
+        *positions.T, "o", color="C0", markerfacecolor="white", markersize=13 if numbered else 3
+    )
+    for variable, position in enumerate(positions if numbered else ()):
+        ax.annotate(str(variable), position, ha="center", va="center", fontsize=7)
+    ax.set_aspect("equal")
+    ax.set_axis_off()
     return ax

@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from examples import equal_blocks, own_model
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -46,6 +48,19 @@ def test_well_chosen_questions_settle_more(tmp_path):
     chosen, unchosen = np.array(re.findall(r"([\d.]+)% +([\d.]+)%", output), float).T
     assert (np.diff(chosen) < 0).all()
     assert chosen[-1] < unchosen[-1]
+
+
+def test_a_model_with_domain_knowledge_wins(capsys):
+    own_model.main()
+    *_, optimum, tree, own = map(int, re.findall(r"\d+", capsys.readouterr().out))
+    assert tree < 0.97 * optimum < own <= optimum
+
+
+def test_the_chain_holds_thousands_of_optima(capsys):
+    equal_blocks.main()
+    pairs, _, optimal, _, distinct = map(int, re.findall(r"\d+", capsys.readouterr().out))
+    assert pairs == 50
+    assert 2000 < distinct <= optimal
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """A distribution over bit strings in which each bit depends on one other."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,14 +10,20 @@ from jax import Array
 from mimic_jax._arguments import as_key, as_size
 from mimic_jax._batching import short_loop
 from mimic_jax._models import bits
+from mimic_jax._models.evidence import Evidence, indicator_covariance
 from mimic_jax._spaces import Binary
 
 
 class BinaryTree(NamedTuple):
-    """p(x) = Πᵢ p(xᵢ | x[parentᵢ]). The root is its own parent, and its two columns are equal."""
+    """p(x) = Πᵢ p(xᵢ | x[parentᵢ]). A root is its own parent, and its two columns are equal."""
 
     parent: Array  # (n,)
     probability: Array  # (n, 2): p(xᵢ = 1) when the parent is 0, and when it is 1
+    evidence: Evidence | None = None
+
+    @classmethod
+    def uniform(cls, n: int) -> Self:
+        return cls(jnp.arange(n, dtype=jnp.int32), jnp.full((n, 2), 0.5, jnp.float32))
 
     def sample(self, key: Array, count: int) -> Array:
         """`count` candidates, one a row."""
@@ -29,6 +35,47 @@ class BinaryTree(NamedTuple):
         given_zero, given_one = (jnp.broadcast_to(p, x.shape) for p in self.probability.T)
         one = jnp.where(x[..., self.parent], given_one, given_zero)
         return jnp.log(jnp.where(x, one, 1 - one)).sum(-1)
+
+    def refit(self, model: Any, candidates: Array, kept: Array) -> "BinaryTree":
+        """Each kept bit counts as flipped by chance, so that settled bits look independent."""
+        everyone = bits.pack(candidates.T)
+        words = everyone & bits.pack(kept[None])
+        ones, total = bits.ones(words), jnp.maximum(kept.sum(dtype=jnp.float32), 1)
+        flip = model.change_rate(len(ones))
+        scale = (1 - 2 * flip) / total
+
+        def share(count: Array) -> Array:
+            return scale * count + flip
+
+        def joint(both: Array, first: Array, second: Array) -> list[Array]:
+            """p(0, 0), p(0, 1), p(1, 0) and p(1, 1) of two variables."""
+            # Each outcome's count, with the counts of its row and its column.
+            cells = (
+                (total - first - second + both, total - first, total - second),
+                (second - both, total - first, second),
+                (first - both, first, total - second),
+                (both, first, second),
+            )
+            return [(1 - 2 * flip) * scale * c + flip * share(a + b) for c, a, b in cells]
+
+        both = bits.pair_counts(words).astype(jnp.float32)
+        entropy = _entropy(share(ones), share(total - ones))
+        information = (
+            entropy[:, None] + entropy[None] - _entropy(*joint(both, ones[:, None], ones[None]))
+        )
+        covariance = functools.partial(indicator_covariance, everyone)
+        strength, evidence = model.weigh(self.evidence, information, kept, covariance)
+        parent, _ = model.forest(entropy, strength, total)
+
+        p00, p01, p10, p11 = joint(bits.ones(words & words[parent]), ones[parent], ones)
+        conditional = jnp.stack([p01 / (p00 + p01), p11 / (p10 + p11)], axis=1)
+        is_root = parent == jnp.arange(len(ones), dtype=jnp.int32)
+        probability = jnp.where(is_root[:, None], share(ones)[:, None], conditional)
+        return BinaryTree(parent, bits.drawable(probability), evidence)
+
+
+def _entropy(*probabilities: Array) -> Array:
+    return -functools.reduce(jnp.add, (p * jnp.log(p) for p in probabilities))
 
 
 @functools.partial(jax.jit, static_argnames="count")

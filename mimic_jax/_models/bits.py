@@ -39,6 +39,19 @@ def pair_counts(words: Array) -> Array:
     return lax.scan(add, jnp.zeros_like(words, shape=(len(words),) * 2), words.T, unroll=32)[0]
 
 
+def ones(words: Array) -> Array:
+    return lax.population_count(words).sum(-1, dtype=jnp.float32)
+
+
+def uniform(key: Array, shape: tuple[int, int]) -> Array:
+    """Multiples of 2⁻²⁴ in [0, 1), from both words of each block of the generator."""
+    counter = jnp.arange(-(-shape[0] * shape[1] // 2), dtype=jnp.uint32)
+    words = jnp.concatenate(
+        threefry(jax.random.bits(key, (2,), jnp.uint32), jnp.uint32(0), counter)
+    )
+    return (words[: shape[0] * shape[1]] >> 8).astype(jnp.float32).reshape(shape) / 2**24
+
+
 def drawable(probability: Array) -> Array:
     """The nearest probability that `bernoulli` draws exactly, other than 0 and 1."""
     return jnp.clip(jnp.round(probability * 2**PRECISION), 1, 2**PRECISION - 1) / 2**PRECISION

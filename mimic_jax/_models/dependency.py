@@ -1,7 +1,7 @@
-"""The two models of pairwise dependence: MIMIC's greedy chain, and the Chow-Liu tree."""
+"""The models. Each chooses a structure; the space decides which kind of distribution holds it."""
 
 import dataclasses
-import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,115 +9,169 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from mimic_jax._arguments import as_scalar
-from mimic_jax._batching import short_loop
-from mimic_jax._models import bits
 from mimic_jax._models.binary_tree import BinaryTree
-from mimic_jax._spaces import Binary
+from mimic_jax._models.evidence import Evidence
+from mimic_jax._models.gaussian_tree import GaussianTree
+from mimic_jax._models.ordering import Ordering
+from mimic_jax._models.structure import cluster, grow
+from mimic_jax._models.tables import Tables
+from mimic_jax._spaces import Binary, Box, Categorical, Permutation, Space
 from mimic_jax._status import Cases, Status
 
-# The models hold several n × n arrays.
+# The models hold arrays of variables × variables, with one variable for each categorical value.
 MAX_VARIABLES = 10_000
-
-
-def _entropy(*probabilities: Array) -> Array:
-    return -functools.reduce(jnp.add, (p * jnp.log(p) for p in probabilities))
-
-
-def _grow(root: Array, gain: Array, *, branch: bool) -> Array:
-    """Parents, from adding the variable j with the greatest gain[i, j] until none is left.
-
-    Its parent i is any variable already added if `branch`, and otherwise the last one.
-    """
-    index = jnp.arange(len(gain), dtype=jnp.int32)
-
-    def add(_: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        last, offer, parent = carry
-        offer = jnp.where(index == last, -jnp.inf, offer)
-        row = lax.dynamic_index_in_dim(gain, last, keepdims=False, allow_negative_indices=False)
-        take = (offer > -jnp.inf) & (row > offer if branch else True)
-        offer = jnp.where(take, row, offer)
-        return lax.argmax(offer, 0, jnp.int32), offer, jnp.where(take, last, parent)
-
-    start = root, jnp.full_like(gain[0], jnp.finfo(gain.dtype).min), jnp.full_like(index, root)
-    return short_loop(len(gain) - 1, add, start)[2]
+MAX_BLOCK_STATES = 256
+GROWING_MEMORY = 0.96
 
 
 @dataclasses.dataclass(frozen=True)
-class Pairwise:
-    """Fits a `BinaryTree`. A subclass chooses the parents from the pairs' entropies.
+class Structured:
+    """What the built-in models share.
 
-    Smoothing treats each kept bit as flipped with chance about smoothing / n. Unlike pseudo-counts,
-    that invents no dependence between settled bits, and suits every population size.
+    Args:
+        smoothing: about how many variables of a sample still vary once the search has converged.
+            Unlike pseudo-counts, that suits every population size.
+        memory: the share of the evidence on the structure that passes to the next generation.
+            By default 0.96 in a growing population, and none in a fixed one.
     """
 
     smoothing: Any = 0.75
+    memory: Any = None
 
     def faults(self) -> Cases:
         smoothing = as_scalar("smoothing", self.smoothing)
-        return [(~((smoothing > 0) & (smoothing < jnp.inf)), Status.INVALID_SMOOTHING)]
+        faults = [(~((smoothing > 0) & (smoothing < jnp.inf)), Status.INVALID_SMOOTHING)]
+        if self.memory is not None:
+            memory = as_scalar("memory", self.memory)
+            faults.append((~((memory >= 0) & (memory <= 1)), Status.INVALID_MEMORY))
+        return faults
 
-    def init(self, space: Binary) -> BinaryTree:
-        """The uniform distribution."""
-        if space.n > MAX_VARIABLES:
-            raise ValueError(f"space has {space.n} variables; the limit is {MAX_VARIABLES}.")
-        return BinaryTree(jnp.zeros(space.n, jnp.int32), jnp.full((space.n, 2), 0.5, jnp.float32))
+    def init(self, space: Space) -> Any:
+        """The uniform distribution, or on a `Box` a broad one."""
+        size = max(space.sizes) if isinstance(space, Categorical) else 1
+        features = space.n * (1 if size == 2 else size)
+        if features > MAX_VARIABLES:
+            what = "variables × largest size" if isinstance(space, Categorical) else "variables"
+            raise ValueError(f"space has {features} {what}; the limit is {MAX_VARIABLES}.")
+        first = self._first(space)
+        if self.memory is None or not hasattr(first, "evidence") or isinstance(self, Independent):
+            return first
+        return first._replace(evidence=Evidence.none(features))
 
-    def fit(self, previous: BinaryTree, candidates: Array, kept: Array) -> BinaryTree:
+    def _first(self, space: Space) -> Any:
+        match space:
+            case Binary():
+                return BinaryTree.uniform(space.n)
+            case Categorical():
+                return Tables.uniform(space.sizes, 1, max(space.sizes))
+            case Permutation():
+                return Ordering.uniform(space.n, by_position=isinstance(self, Independent))
+            case Box():
+                return GaussianTree.broad(space)
+
+    def fit(self, previous: Any, candidates: Array, kept: Array) -> Any:
         """The distribution of the kept candidates."""
-        both = bits.pair_counts(bits.pack(candidates.T) & bits.pack(kept[None])).astype(jnp.float32)
-        ones, total = jnp.diag(both), kept.sum(dtype=jnp.float32)
+        return previous.refit(self, candidates, kept)
+
+    def restart(self, previous: Any, space: Space) -> Any:
+        """The first distribution again, with what has been learnt of the structure."""
+        first = self.init(space)
+        return first._replace(evidence=previous.evidence) if hasattr(first, "evidence") else first
+
+    def change_rate(self, variables: int) -> Array:
+        """The chance that smoothing changes any one variable."""
         smoothing = jnp.asarray(self.smoothing, jnp.float32)
-        flip = jnp.maximum(smoothing / (len(ones) + 2 * smoothing), 1e-12)
-        scale = (1 - 2 * flip) / jnp.maximum(total, 1)
+        return jnp.maximum(smoothing / (variables + 2 * smoothing), 1e-12)
 
-        def share(count: Array) -> Array:
-            return scale * count + flip
+    def weigh(
+        self,
+        evidence: Evidence | None,
+        information: Array,
+        kept: Array,
+        covariance: Callable[[Array], Array],
+    ) -> tuple[Array, Evidence | None]:
+        """Each pair's strength, on the scale of χ², and the evidence to carry on.
 
-        def joint(both: Array, first: Array, second: Array) -> list[Array]:
-            """p(0, 0), p(0, 1), p(1, 0) and p(1, 1) of two variables."""
-            # Each outcome's count, with the counts of its row and its column.
-            cells = (
-                (total - first - second + both, total - first, total - second),
-                (second - both, total - first, second),
-                (first - both, first, total - second),
-                (both, first, second),
-            )
-            return [(1 - 2 * flip) * scale * c + flip * share(a + b) for c, a, b in cells]
+        `covariance` gives that of the features, one or more a variable, over the rows of a mask.
+        """
+        count, n = kept.sum(dtype=jnp.float32), len(information)
+        strength = 2 * count * information
+        if evidence is None:
+            return strength, None
+        memory = jnp.asarray(self.memory, jnp.float32)
+        evidence = evidence.with_sample(covariance(kept), covariance(~kept), count, memory)
+        remembered = evidence.strength().reshape(n, len(evidence.variance) // n, n, -1).sum((1, 3))
+        return jnp.where(memory > 0, remembered, strength), evidence
 
-        entropy = _entropy(share(ones), share(total - ones))
-        root = lax.argmin(entropy, 0, jnp.int32)
-        parent = self._parents(root, entropy, _entropy(*joint(both, ones[:, None], ones[None])))
-
-        index = jnp.arange(len(ones), dtype=jnp.int32)
-        p00, p01, p10, p11 = joint(both[parent, index], ones[parent], ones)
-        conditional = jnp.stack([p01 / (p00 + p01), p11 / (p10 + p11)], axis=1)
-        probability = jnp.where((index == root)[:, None], share(ones)[:, None], conditional)
-        return BinaryTree(parent, bits.drawable(probability))
-
-    def _parents(self, root: Array, entropy: Array, joint_entropy: Array) -> Array:
+    def forest(self, entropy: Array, strength: Array, count: Array) -> tuple[Array, Array]:
+        """Each variable's parent, and an order with parents first. A root is its own parent."""
         raise NotImplementedError
+
+    def network(
+        self, entropy: Array, strength: Array, count: Array, sizes: Array, width: int
+    ) -> tuple[Array, Array]:
+        """The same with `width` parents each, where a variable fills unused places itself."""
+        parent, order = self.forest(entropy, strength, count)
+        return parent[:, None], order
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Chain(Pairwise):
+class Independent(Structured):
+    """No variable depends on another. On permutations, each position has its own preferences."""
+
+    def forest(self, entropy: Array, strength: Array, count: Array) -> tuple[Array, Array]:
+        index = jnp.arange(len(entropy), dtype=jnp.int32)
+        return index, index
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Chain(Structured):
     """The greedy chain of De Bonet, Isbell and Viola.
 
     It starts at the variable of least entropy, and always adds the one of least entropy given the
-    last. `smoothing` is about how many bits of a sample still vary once the search has converged.
+    last. On permutations, each item depends on the one before it.
     """
 
-    def _parents(self, root: Array, entropy: Array, joint_entropy: Array) -> Array:
-        return _grow(root, entropy[:, None] - joint_entropy, branch=False)
+    def forest(self, entropy: Array, strength: Array, count: Array) -> tuple[Array, Array]:
+        root = lax.argmin(entropy, 0, jnp.int32)
+        return grow(root, strength - 2 * count * entropy[None], branch=False)
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Tree(Pairwise):
+class Tree(Structured):
     """The Chow-Liu tree: the spanning tree of greatest mutual information, by Prim's algorithm.
 
-    `smoothing` is about how many bits of a sample still vary once the search has converged.
+    On permutations it is the same as `Chain`.
     """
 
-    def _parents(self, root: Array, entropy: Array, joint_entropy: Array) -> Array:
-        return _grow(root, entropy[:, None] + entropy[None] - joint_entropy, branch=True)
+    def forest(self, entropy: Array, strength: Array, count: Array) -> tuple[Array, Array]:
+        return grow(lax.argmin(entropy, 0, jnp.int32), strength, branch=True)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Blocks(Structured):
+    """Independent groups of variables, each with a full joint table of up to 256 entries.
+
+    A group is drawn as a whole, so it can cross a trap that misleads every single variable.
+    """
+
+    def _first(self, space: Space) -> Any:
+        if not isinstance(space, Binary | Categorical):
+            raise ValueError("model Blocks needs a Binary or Categorical space. Use Tree or Chain.")
+        return Tables.uniform(space.sizes, MAX_BLOCK_STATES.bit_length() - 2, MAX_BLOCK_STATES // 2)
+
+    def network(
+        self, entropy: Array, strength: Array, count: Array, sizes: Array, width: int
+    ) -> tuple[Array, Array]:
+        freedom = jnp.maximum(sizes - 1, 1).astype(jnp.float32)
+        block = cluster(strength / (freedom[:, None] * freedom[None]), sizes, MAX_BLOCK_STATES, 4)
+        order = jnp.argsort(block).astype(jnp.int32)
+        before = jnp.argsort(order)[:, None] - jnp.arange(1, width + 1)[None]
+        mates = (before >= 0) & (block[order[before]] == block[:, None])
+        return jnp.where(
+            mates, order[before], jnp.arange(len(block), dtype=jnp.int32)[:, None]
+        ), order

@@ -4,7 +4,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from jax import Array
 
-from mimic_jax._spaces import Binary
+from mimic_jax._spaces import Space
 
 
 class Distribution(Protocol):
@@ -14,7 +14,7 @@ class Distribution(Protocol):
 
 @runtime_checkable
 class Model(Protocol):
-    def init(self, space: Binary) -> Distribution:
+    def init(self, space: Space) -> Distribution:
         """The first distribution."""
 
     def fit(self, previous: Any, candidates: Array, kept: Array) -> Distribution:

@@ -36,9 +36,12 @@ class Recorder(NamedTuple):
     ),
     k=st.integers(1, 10),
     minimize=st.booleans(),
+    selection=st.sampled_from(["count", "threshold"]),
 )
-def test_selection_agrees_with_sorting(fitness, k, minimize):
-    mimic = mj.MIMIC(SPACE, 10, model=Recorder(), keep_fraction=k / 10, minimize=minimize)
+def test_selection_agrees_with_sorting(fitness, k, minimize, selection):
+    mimic = mj.MIMIC(
+        SPACE, 10, model=Recorder(), keep_fraction=k / 10, minimize=minimize, selection=selection
+    )
     state, report = mimic.tell(CANDIDATES, fitness, mimic.init(fitness.dtype))
     ranked = np.sort(fitness[~np.isnan(fitness)])[:: 1 if minimize else -1]
     if len(ranked) == 0:
@@ -46,6 +49,8 @@ def test_selection_agrees_with_sorting(fitness, k, minimize):
         return
     threshold = ranked[:k][-1]
     kept = fitness <= threshold if minimize else fitness >= threshold
+    if selection == "count":
+        kept[np.flatnonzero(fitness == threshold)[(ranked[:k] == threshold).sum() :]] = False
     np.testing.assert_array_equal(state.distribution.kept, kept)
     assert (report.threshold.item(), state.best_fitness.item()) == (threshold, ranked[0])
     np.testing.assert_array_equal(state.best, CANDIDATES[np.argmax(fitness == ranked[0])])

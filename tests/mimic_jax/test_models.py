@@ -70,7 +70,7 @@ def test_probabilities_are_the_kept_frequencies(model):
             assert tree.probability[child, value] == pytest.approx(frequency, abs=2**-16)
 
 
-@models
+@pytest.mark.parametrize("model", [mj.Tree, mj.Chain, mj.Independent])
 def test_samples_follow_log_prob(model):
     tree = fitted(model(), *correlated(1))
     probability = np.exp(np.asarray(tree.log_prob(EVERY_STRING), float))

@@ -1,0 +1,123 @@
+"""A distribution over discrete variables, each with a table for the values of its parents."""
+
+import functools
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.scipy.special import entr
+
+from mimic_jax._arguments import as_key, as_size
+from mimic_jax._batching import short_loop, varying_like
+from mimic_jax._models import bits
+from mimic_jax._models.evidence import Evidence, indicator_covariance
+from mimic_jax._spaces import Categorical
+
+
+class Tables(NamedTuple):
+    """p(x) = Πᵢ probability[i, context, xᵢ], where the context numbers i's parents' values."""
+
+    parents: Array  # (n, places); a variable fills its unused places itself
+    probability: Array  # (n, contexts, largest size)
+    order: Array  # (n,) parents come first
+    space: Categorical
+    evidence: Evidence | None = None
+
+    @classmethod
+    def uniform(cls, sizes: tuple[int, ...], places: int, contexts: int) -> Self:
+        index = jnp.arange(len(sizes), dtype=jnp.int32)
+        probability = jnp.repeat(_uniform(sizes)[:, None], contexts, axis=1)
+        return cls(jnp.repeat(index[:, None], places, 1), probability, index, Categorical(sizes))
+
+    @property
+    def parent(self) -> Array:
+        """Each variable's parent in a tree, or the one before it in its block."""
+        return self.parents[..., 0]
+
+    @property
+    def block(self) -> Array:
+        """Under `Blocks`, the first variable of each variable's block."""
+        itself = lax.broadcasted_iota(jnp.int32, self.order.shape, self.order.ndim - 1)
+        return jnp.minimum(self.parents.min(-1), itself)
+
+    def _strides(self) -> Array:
+        used = self.parents != jnp.arange(self.space.n, dtype=jnp.int32)[:, None]
+        radix = jnp.where(used, jnp.array(self.space.sizes, jnp.int32)[self.parents], 1)
+        return jnp.where(used, jnp.cumprod(radix, 1, jnp.int32) // radix, 0)
+
+    def _cells(self, columns: Array) -> Array:
+        """For candidates (n, count), each variable's place in its own flattened table."""
+        terms = zip(self.parents.T, self._strides().T, strict=True)
+        context = sum(columns[parent] * stride[:, None] for parent, stride in terms)
+        return context * self.probability.shape[2] + columns
+
+    def sample(self, key: Array, count: int) -> Array:
+        """`count` candidates, one a row."""
+        return _sample(self, as_key(key), as_size("count", count))
+
+    def log_prob(self, candidates: Any) -> Array:
+        """log p of one candidate (n,), or of each in (..., n)."""
+        x, n = jnp.asarray(self.space.as_candidates(candidates)), self.space.n
+        cells = self._cells(x.reshape(-1, n).T)
+        chances = jnp.take_along_axis(self.probability.reshape(n, -1), cells, 1)
+        return jnp.log(chances).sum(0).reshape(x.shape[:-1])
+
+    def refit(self, model: Any, candidates: Array, kept: Array) -> "Tables":
+        n, contexts, size = self.probability.shape
+        total, columns = jnp.maximum(kept.sum(dtype=jnp.float32), 1), candidates.T
+        values = jnp.arange(size, dtype=jnp.int32)[None, :, None]
+        everyone = bits.pack((columns[:, None] == values).reshape(n * size, -1))
+        words = everyone & bits.pack(kept[None])
+        marginal = bits.ones(words).reshape(n, size) / total
+        entropy = entr(marginal).sum(1)
+
+        both = bits.pair_counts(words).astype(jnp.float32)
+        joint = entr(both / total).reshape(n, size, n, size).sum((1, 3))
+        information = entropy[:, None] + entropy[None] - joint
+        # One feature says all about a bit.
+        covariance = functools.partial(
+            indicator_covariance, everyone[1::2] if size == 2 else everyone
+        )
+        strength, evidence = model.weigh(self.evidence, information, kept, covariance)
+        sizes = jnp.array(self.space.sizes, jnp.int32)
+        parents, order = model.network(entropy, strength, total, sizes, self.parents.shape[1])
+        new = self._replace(parents=parents, order=order, evidence=evidence)
+
+        rows = jnp.arange(n, dtype=jnp.int32)[:, None]
+        weights = jnp.broadcast_to(kept.astype(jnp.float32)[None], columns.shape)
+        counts = (
+            jnp.zeros((n, contexts * size), jnp.float32).at[rows, new._cells(columns)].add(weights)
+        )
+        # After a parent has been changed at random, the marginal is the best guide.
+        change = model.change_rate(n)
+        counts = counts.reshape(n, contexts, size) + change * total / size * marginal[:, None]
+        noise = jnp.minimum(change * np.float32([s / max(s - 1, 1) for s in self.space.sizes]), 1)
+        noise, uniform = noise[:, None, None], _uniform(self.space.sizes)[:, None]
+        frequency = counts / counts.sum(2, keepdims=True)
+        return new._replace(probability=(1 - noise) * frequency + noise * uniform)
+
+
+def _uniform(sizes: tuple[int, ...]) -> Array:
+    column = np.array(sizes)[:, None]
+    return jnp.asarray((np.arange(max(sizes)) < column) / column, jnp.float32)
+
+
+@functools.partial(jax.jit, static_argnames="count")
+def _sample(tables: Tables, key: Array, count: int) -> Array:
+    n = tables.space.n
+    draws, strides = bits.uniform(key, (n, count)), tables._strides()
+    cumulative, last = (
+        jnp.cumsum(tables.probability, 2),
+        jnp.array(tables.space.sizes, jnp.int32) - 1,
+    )
+
+    def draw(turn: Array, columns: Array) -> Array:
+        i = tables.order[turn]
+        context = (columns[tables.parents[i]] * strides[i][:, None]).sum(0, dtype=jnp.int32)
+        value = (cumulative[i][context] <= draws[i][:, None]).sum(1, dtype=jnp.int32)
+        return columns.at[i].set(jnp.minimum(value, last[i]))
+
+    start = varying_like(jnp.zeros((n, count), jnp.int32), tables, draws)
+    return short_loop(n, draw, start).T

@@ -1,0 +1,47 @@
+"""The end of a run."""
+
+from typing import Any
+
+import chex
+import jax
+from jax import Array
+
+from mimic_jax._arguments import as_key
+from mimic_jax._state import Generation, State
+from mimic_jax._status import Status, StatusArray
+
+
+@chex.dataclass(frozen=True, mappable_dataclass=False, repr=False)
+class Result:
+    """Unless `ok`, `best` is all −1, or NaN in a box."""
+
+    best: Array
+    best_fitness: Array
+    evaluations: Array
+    generations: Array
+    status: StatusArray
+    history: Generation  # a row for each possible generation; after the end the last one repeats
+    state: State  # to continue from
+
+    @property
+    def ok(self) -> Array:
+        """Whether `best` is the best of the candidates evaluated. It may not be the optimum."""
+        return (self.status != Status.NO_FITNESS) & (
+            self.status.code < Status.INVALID_KEEP_FRACTION
+        )
+
+    @property
+    def distribution(self) -> Any:
+        """The final distribution; after restarts, that of the search that found the best."""
+        return self.state.distribution if self.state.growth is None else self.state.growth.champion
+
+    def sample(self, key: Array, count: int) -> Array:
+        """(count, n) candidates from `distribution`; a batch gives (..., count, n)."""
+        if self.best_fitness.ndim == 0:
+            return self.distribution.sample(key, count)
+        keys = jax.random.split(as_key(key), len(self.best_fitness))
+        return jax.vmap(lambda result, key: result.sample(key, count))(self, keys)
+
+    def __repr__(self) -> str:
+        shown = "best", "best_fitness", "evaluations", "generations", "status"
+        return f"Result({', '.join(f'{name}={getattr(self, name)}' for name in shown)})"

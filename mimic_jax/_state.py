@@ -1,0 +1,61 @@
+"""What one generation hands to the next, and what it reports."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mimic_jax._arguments import as_numbers
+from mimic_jax._growth import Growth
+
+
+class Tally(NamedTuple):
+    """The generation under way."""
+
+    rounds: Array
+    total: Array  # of the fitness, leaving out NaN
+    counted: Array
+
+
+class State(NamedTuple):
+    distribution: Any
+    best: Array  # all −1, or NaN in a box, until `has_best`
+    best_fitness: Array
+    generations: Array  # that have ended
+    evaluations: Array
+    stalled: Array  # generations that have ended since the one with the last new best
+    has_best: Array
+    tally: Tally
+    growth: Growth | None
+
+
+class Generation(NamedTuple):
+    """A report on one generation."""
+
+    best_fitness: Array  # so far
+    threshold: Array  # θ
+    mean_fitness: Array  # leaving out NaN
+    evaluations: Array  # so far
+    entropy: Array  # of the distribution that was sampled, in nats; an estimate
+    population_size: Array
+
+
+def no_fitness(dtype: Any, minimize: bool) -> Array:
+    """What stands where there is no fitness: NaN, or the worst integer."""
+    worst: Any = jnp.nan
+    if jnp.issubdtype(dtype, jnp.integer):
+        worst = jnp.iinfo(dtype).max if minimize else jnp.iinfo(dtype).min
+    return jnp.array(worst, dtype)
+
+
+def no_tally(dtype: Any) -> Tally:
+    return Tally(jnp.int32(0), jnp.zeros((), f"float{8 * dtype.itemsize}"), jnp.int32(0))
+
+
+def as_fitness(value: Any) -> Any:
+    """Fitness values as 32- or 64-bit numbers."""
+    values = as_numbers("fitness", value)
+    if values.dtype.itemsize >= 4:
+        return values
+    return values.astype(np.int32 if values.dtype.kind in "biu" else np.float32)

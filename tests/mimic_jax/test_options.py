@@ -1,0 +1,133 @@
+"""Growth, warm starts, hooks, and fitness that is noisy or plain Python."""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import mimic_jax as mj
+from mimic_jax.plots import plot_convergence, plot_structure
+
+KEY = jax.random.key(0)
+SPACE = mj.Binary(20)
+
+
+@pytest.mark.parametrize(
+    ("problem", "model", "median"),
+    [
+        (mj.problems.FourPeaks(80, 8), None, 50_000),
+        (mj.problems.FlipFlop(100), None, 25_000),
+        (mj.problems.Traps(50), mj.Blocks(), 50_000),
+    ],
+    ids=["four peaks", "flip-flop", "traps"],
+)
+def test_the_defaults_find_disguised_optima(problem, model, median):
+    def solve(key):
+        disguise, key = jax.random.split(key)
+        fitness = mj.problems.Disguised(problem, disguise)
+        options = {"model": model, "target": problem.optimum, "max_evaluations": 300_000}
+        return mj.maximize(fitness, problem.space, key, **options), fitness.order
+
+    runs, order = jax.jit(jax.vmap(solve))(jax.random.split(KEY, 11))
+    assert (runs.status == mj.Status.TARGET_REACHED).sum() >= 10
+    assert np.median(runs.evaluations) <= median
+    history = jax.tree.map(np.asarray, runs.history)
+    np.testing.assert_array_equal(history.evaluations[:, -1], runs.evaluations)
+    assert (np.diff(history.population_size) >= 0).all()
+    assert plot_convergence(runs, by="evaluations").lines[0].get_ydata()[-1] == problem.optimum
+    if model is not None:
+        blocks = np.take_along_axis(np.asarray(runs.distribution.block), order, 1).reshape(-1, 5)
+        assert (blocks == blocks[:, :1]).all(1).mean() > 0.8
+
+
+def test_counting_crosses_a_plateau_that_a_threshold_does_not():
+    def best(selection):
+        options = {"population_size": 100, "max_generations": 200, "selection": selection}
+        result = mj.maximize(lambda x: x.sum() >= 26, mj.Binary(32), KEY, **options)
+        return result.history.mean_fitness[-1]
+
+    assert best("count") > 0.5 > best("threshold")
+
+
+def test_a_warm_start_is_evaluated_and_searched_around():
+    needle = np.arange(20) % 2
+
+    def fitness(x):
+        return jnp.maximum(2 - (x != needle).sum(), 0)
+
+    options = {"population_size": 50, "max_generations": 3}
+    assert mj.maximize(fitness, SPACE, KEY, start=needle, **options).history.best_fitness[0] == 2
+    near = np.where(np.arange(20) == 7, 0, needle).astype(bool)
+    assert mj.maximize(fitness, SPACE, KEY, start=near, **options).best_fitness == 2
+
+
+def test_a_run_continues_from_a_result():
+    first = mj.maximize(jnp.sum, SPACE, KEY, max_generations=2)
+    second = mj.maximize(jnp.sum, SPACE, jax.random.key(1), max_generations=2, start=first)
+    assert (second.evaluations, second.generations) == (first.evaluations, 2)
+    assert second.history.mean_fitness[0] > first.history.mean_fitness[1]
+    assert first.history.entropy[0] == pytest.approx(20 * np.log(2), rel=1e-5)
+    assert second.history.entropy[0] < first.history.entropy[1]
+    assert len(plot_structure(second).lines) == 21
+    with pytest.raises(ValueError, match="another space"):
+        mj.maximize(jnp.sum, mj.Binary(21), KEY, start=first)
+
+
+def test_repair_noise_a_stopping_condition_and_the_bar(capsys):
+    def solve(key):
+        return mj.maximize(
+            lambda x, key: jnp.where(x[0] == 1, 100, x.sum(dtype=float) + jax.random.uniform(key)),
+            SPACE,
+            key,
+            population_size=50,
+            stochastic=True,
+            repair=lambda x: x.at[0].set(0),
+            stop=lambda state: state.best_fitness > 19.9,
+            progress=True,
+        )
+
+    runs = jax.block_until_ready(jax.vmap(solve)(jax.random.split(KEY, 3)))
+    assert (runs.status == mj.Status.STOPPED).all()
+    assert runs.ok.all()
+    assert runs.best.tolist() == [[0] + [1] * 19] * 3
+    jax.effects_barrier()
+    assert f"{runs.evaluations.max()} candidates" in capsys.readouterr().err
+
+
+def test_python_fitness_sees_no_candidate_twice():
+    seen = []
+
+    def fitness(x):
+        seen.append("".join(map(str, x)))
+        return seen[-1].count("0") if len(seen) < 200 else float(seen[-1].count("0"))
+
+    with ThreadPoolExecutor(1) as executor:
+        result = mj.minimize(fitness, SPACE, KEY, executor=executor, max_evaluations=700)
+    assert 600 < result.evaluations == len(seen) == len(set(seen)) <= 700
+    assert (result.best.tolist(), result.best_fitness) == ([1] * 20, 0)
+    with pytest.raises(ValueError, match="cannot run under jit or vmap"):
+        jax.jit(lambda key: mj.maximize(fitness, SPACE, key, python=True))(KEY)
+
+
+class Seen(NamedTuple):
+    kept: jax.Array
+    rejected: jax.Array
+
+
+class Watcher(NamedTuple):
+    def init(self, space):
+        return Seen(jnp.int32(0), jnp.int32(0))
+
+    def fit(self, previous, candidates, kept):
+        return Seen(*(candidates[:, 0].min(where=rows, initial=99) for rows in (kept, ~kept)))
+
+
+def test_a_growing_population_shows_a_model_only_real_candidates():
+    mimic = mj.MIMIC(mj.Categorical([99]), 10, grow=True, model=Watcher(), keep_fraction=0.3)
+    state = mimic.init()
+    for values in np.arange(30, 40), np.arange(11, 21):
+        state, _ = mimic.tell(values[:, None], values, state)
+    assert state.distribution == (37, 11)

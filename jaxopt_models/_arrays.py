@@ -42,7 +42,9 @@ def as_array(name: str, value: Any) -> AnyArray:
 def as_rows(name: str, value: Any, columns: int | None = None) -> AnyArray:
     """A matrix with one item a row. A 1-D array is one column, or one row if only that fits."""
     array = as_array(name, value)
-    if array.ndim == 1:
+    if array.shape == (0,) and columns:
+        array = array.reshape(0, columns)
+    elif array.ndim == 1:
         array = array[:, None] if columns in (None, 1) else array[None, :]
     if array.ndim != 2 or columns not in (None, array.shape[1]):
         raise ValueError(

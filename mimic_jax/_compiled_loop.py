@@ -53,6 +53,6 @@ def run_compiled(
             bar.report(progress.step, bar_steps, progress.state.best_fitness, running(progress))
         return progress
 
-    search = lax.stop_gradient(search._replace(key=None))._replace(key=search.key)
+    search = lax.stop_gradient(search)
     start = varying_like(search.begin(example.dtype), example, search)
     return search.finish(lax.while_loop(running, step, start))

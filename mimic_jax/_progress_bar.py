@@ -26,7 +26,7 @@ class ProgressBar:
         self._open, self._batch, self._minimize = tqdm, batch, minimize
         self._bar: Any = None
 
-    def report(self, step: Array, steps: Array, best: Array, running: Array) -> None:
+    def report(self, step: Array, steps: Any, best: Array, running: Array) -> None:
         jax.debug.callback(self.show, step, steps, _best_of_all(best, self._minimize), running)
 
     def show(self, step: Any, steps: Any, best: Any, running: Any) -> None:

@@ -14,9 +14,8 @@ from mimic_jax._search import Search
 from mimic_jax._state import as_fitness
 
 _begin = jax.jit(Search.begin, static_argnums=1)
-_propose, _absorb, _running, _finish = map(
-    jax.jit, (Search.propose, Search.absorb, Search.running, Search.finish)
-)
+_propose, _absorb = jax.jit(Search.propose), jax.jit(Search.absorb)
+_running, _finish = jax.jit(Search.running), jax.jit(Search.finish)
 
 
 def _as_value(value: Any) -> Any:

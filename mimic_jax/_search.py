@@ -97,10 +97,8 @@ class Search(NamedTuple):
 
 def _resumed(old: State, fresh: State) -> State:
     """An earlier state, with this run's counters."""
-    same = jax.tree.structure(old) == jax.tree.structure(fresh) and all(
-        jnp.shape(a) == jnp.shape(b)
-        for a, b in zip(*map(jax.tree.leaves, (old, fresh)), strict=True)
-    )
+    layouts = [jax.tree.flatten(jax.tree.map(lambda a: str(jnp.shape(a)), s)) for s in (old, fresh)]
+    same = layouts[0] == layouts[1]
     if not same or (old.best_fitness.dtype.kind == "f" and fresh.best_fitness.dtype.kind != "f"):
         raise ValueError(
             "start comes from a run with another space, model, type of fitness or kind of "

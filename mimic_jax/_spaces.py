@@ -19,7 +19,7 @@ class Space:
 
     @property
     def neighbours(self) -> int:
-        """About how many candidates are one small change away from a given one."""
+        """About how many candidates a search must try around its best to see that it is stuck."""
         return self.n
 
     def blank(self) -> Array:
@@ -96,7 +96,8 @@ class Categorical(Space):
 
     @property
     def neighbours(self) -> int:
-        return sum(self.sizes) - self.n
+        # With many values, a gain often needs a neutral change first.
+        return sum((size - 1) ** 2 for size in self.sizes)
 
     def _broken_rule(self, candidates: np.ndarray) -> str | None:
         valid = (candidates >= 0) & (candidates < self.sizes) & (np.floor(candidates) == candidates)

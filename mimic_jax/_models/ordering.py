@@ -89,7 +89,10 @@ def _sample(ordering: Ordering, key: Array, count: int) -> Array:
             cumulative = jnp.matmul(offers, triangle, precision="highest")
         # The first item left whose share passes the draw; if rounding leaves none, the last.
         passed = cumulative > chance[:, None] * cumulative[:, -1:]
-        code = jnp.where(left, jnp.where(passed, items[None], 2 * n - items[None]), 3 * n).min(1)
+        rank = items.astype(jnp.float32)[None]  # XLA reduces floats faster
+        code = (
+            jnp.where(left, jnp.where(passed, rank, 2 * n - rank), 3 * n).min(1).astype(jnp.int32)
+        )
         item = jnp.where(code < n, code, 2 * n - code)
         return (item, left & (items[None] != item[:, None])), item
 

@@ -93,7 +93,8 @@ class Tables(NamedTuple):
         # After a parent has been changed at random, the marginal is the best guide.
         change = model.change_rate(n)
         counts = counts.reshape(n, contexts, size) + change * total / size * marginal[:, None]
-        noise = jnp.minimum(change * np.float32([s / max(s - 1, 1) for s in self.space.sizes]), 1)
+        choices = sizes.astype(jnp.float32)
+        noise = jnp.minimum(change * choices / jnp.maximum(choices - 1, 1), 1)
         noise, uniform = noise[:, None, None], _uniform(self.space.sizes)[:, None]
         frequency = counts / counts.sum(2, keepdims=True)
         return new._replace(probability=(1 - noise) * frequency + noise * uniform)

@@ -203,6 +203,9 @@ def test_verdicts_ignore_labels_and_units(kind, seed, exponents):
 
 
 def test_bad_questions_are_named():
+    assert (
+        jax.eval_shape(lambda: jm.compare(jm.Preferences(np.eye(2)), [], [0, 0])).strict.size == 0
+    )
     with pytest.raises(ValueError, match="prefs must be a Preferences"):
         jm.compare(np.eye(2), [0, 0], [1, 1])
     prefs, queries, reference = posed(oracle.draw("ranking", 0, goods=3))

@@ -46,6 +46,15 @@ def as_scalar(name: str, value: Any) -> Any:
     return array
 
 
+def call_traced(name: str, function: Any, *arguments: Any, otherwise: str = "") -> Any:
+    """Call a user's function on traced arguments."""
+    try:
+        return function(*arguments)
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        message = f"{name} cannot be traced by JAX. Write it with jax.numpy{otherwise}."
+        raise ValueError(message) from error
+
+
 def as_key(key: Any) -> Array:
     """One typed key, from a typed or an old-style key."""
     if getattr(key, "dtype", None) == np.uint32 and key.ndim:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from mimic_jax._arguments import call_traced
 from mimic_jax._batching import in_any_population, varying_like
 from mimic_jax._progress_bar import ProgressBar
 from mimic_jax._result import Result
@@ -17,12 +18,8 @@ from mimic_jax._state import as_fitness
 
 
 def _evaluate(fitness: Callable[..., Any], *arguments: Array) -> Array:
-    try:
-        value = fitness(*arguments)
-    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
-        raise ValueError(
-            "fitness cannot be traced by JAX. Write it with jax.numpy, or pass python=True."
-        ) from error
+    remedy = ", as fitness(candidate, key)" if len(arguments) > 1 else ", or pass python=True"
+    value = call_traced("fitness", fitness, *arguments, otherwise=remedy)
     if list(map(np.size, jax.tree.leaves(value))) != [1]:
         shapes = jax.tree.map(np.shape, value)
         raise ValueError(f"fitness must return a scalar for one candidate, not shape {shapes}.")
@@ -42,7 +39,7 @@ def run_compiled(
     bar = None if bar_steps is None else ProgressBar(size, search.mimic.minimize)
 
     def running(progress: Progress) -> Array:
-        return in_any_population(search.running(progress.state))
+        return in_any_population(search.running(progress))
 
     def step(progress: Progress) -> Progress:
         candidates = search.propose(progress)

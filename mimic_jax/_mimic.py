@@ -11,7 +11,7 @@ from jax import Array
 from mimic_jax._arguments import as_scalar, as_size
 from mimic_jax._batching import choose, when
 from mimic_jax._growth import BATCH, CAPACITY, first_growth, kept_or_rejected
-from mimic_jax._models.dependency import GROWING_MEMORY, Structured, Tree
+from mimic_jax._models.dependency import GROWING_MEMORY, Learnt, Structured, Tree
 from mimic_jax._models.protocol import Model
 from mimic_jax._selection import merit, select
 from mimic_jax._spaces import Space, as_space
@@ -181,9 +181,9 @@ def _end_generation(mimic: MIMIC, state: State, pool: Array, kept: Array, merits
 
 
 def _entropy(distribution: Any, candidates: Array) -> Array:
-    if not hasattr(distribution, "log_prob"):
-        return jnp.float32(jnp.nan)
-    return -jax.vmap(distribution.log_prob)(candidates[:_ENTROPY_SAMPLE]).mean().astype(jnp.float32)
+    if isinstance(distribution, Learnt):
+        return -distribution.log_prob(candidates[:_ENTROPY_SAMPLE]).mean().astype(jnp.float32)
+    return jnp.float32(distribution.entropy() if hasattr(distribution, "entropy") else jnp.nan)
 
 
 @jax.jit

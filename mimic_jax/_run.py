@@ -84,8 +84,7 @@ def maximize(
         max_generations: stop after this many; 1,000 if there is no budget of either kind.
         max_evaluations: stop before evaluating more candidates than this.
         target: stop once a fitness is at least as good as this.
-        patience: stop after this many generations without a new best. If no rule is given, it is
-            100, or 50 with a `population_size`.
+        patience: stop after this many generations without a new best; 50 if no rule is given.
         stop: stop once this JAX function of the `State` is true.
         start: candidates to evaluate first and to search around, or a `Result` or `State` to
             continue from.
@@ -120,6 +119,12 @@ def maximize(
     start = start.state if isinstance(start, Result) else start
     resume, start = (start, None) if isinstance(start, State) else (None, start)
     start = None if start is None else mimic.as_population(start, "start")
+    room = min(
+        stopping.generations * mimic.population_size,
+        int(stopping.evaluations) + mimic.population_size,
+    )
+    if start is not None and len(start) > room - room % mimic.population_size:
+        raise ValueError(f"start has {len(start)} candidates, more than the budget can evaluate.")
     search = Search(mimic, stopping, as_key(key), _as_pytree("repair", repair), start, resume)
 
     has_length = not python and (max_generations is None) != (max_evaluations is None)

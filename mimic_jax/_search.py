@@ -7,11 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from mimic_jax._arguments import call_traced
 from mimic_jax._batching import choose
 from mimic_jax._mimic import MIMIC
+from mimic_jax._models.gaussian_tree import GaussianTree
 from mimic_jax._result import Result
 from mimic_jax._state import Generation, State, no_fitness
-from mimic_jax._status import Status, StatusArray
+from mimic_jax._status import Cases, Status, StatusArray
 from mimic_jax._stopping import Stopping
 
 
@@ -19,6 +21,7 @@ class Progress(NamedTuple):
     step: Array  # the same for every population
     state: State
     history: Generation
+    strayed: Array  # a candidate lay outside the space
 
 
 class Search(NamedTuple):
@@ -34,77 +37,101 @@ class Search(NamedTuple):
         if self.resume is not None:
             state = _resumed(self.resume, state)
         history = jax.tree.map(lambda a: jnp.full(self.stopping.generations, a), self._blank(state))
-        return Progress(jnp.int32(0), state, history)
+        strayed = self.start is not None and ~self.mimic.space.contains(self.start).all()
+        return Progress(jnp.int32(0), state, history, jnp.asarray(strayed))
 
     def _blank(self, state: State) -> Generation:
         none, zero = no_fitness(state.best_fitness.dtype, self.mimic.minimize), jnp.int32(0)
         mean = jnp.full_like(state.tally.total, jnp.nan)
         return Generation(none, none, mean, zero, jnp.float32(jnp.nan), zero)
 
-    def running(self, state: State) -> Array:
-        reasons = self._faults() + self.stopping.rules(state, self.mimic.minimize)
-        return ~jnp.array([holds for holds, _ in reasons]).any()
+    def _faults(self, progress: Progress) -> Cases:
+        strayed = progress.strayed, Status.INVALID_CANDIDATES
+        return [*self.mimic.faults(), *self.stopping.faults(), strayed]
 
-    def _faults(self) -> list[tuple[Any, Status]]:
-        return self.mimic.faults() + self.stopping.faults()
+    def _rules(self, progress: Progress) -> Cases:
+        given = 0 if self.start is None else len(self.start)
+        started = progress.step * self.mimic.population_size >= given
+        rules = self.stopping.rules(progress.state, self.mimic.minimize)
+        return [(holds & started if why is Status.STALLED else holds, why) for holds, why in rules]
+
+    def running(self, progress: Progress) -> Array:
+        reasons = self._faults(progress) + self._rules(progress)
+        return ~jnp.array([holds for holds, _ in reasons]).any()
 
     def propose(self, progress: Progress) -> Array:
         space, size = self.mimic.space, self.mimic.population_size
         candidates = self.mimic.ask(jax.random.fold_in(self.key, progress.step), progress.state)
+        rows = progress.step * size + jnp.arange(size, dtype=jnp.int32)
         if self.start is not None:
-            rows = progress.step * size + jnp.arange(size, dtype=jnp.int32)
             candidates = jnp.where((rows < len(self.start))[:, None], self.start[rows], candidates)
+        if self.resume is not None:
+            # The fitness may have changed, so the old best is evaluated again.
+            best = jnp.asarray(self.resume.best, space.dtype)[None]
+            candidates = jnp.where(((rows == 0) & space.contains(best))[:, None], best, candidates)
         if self.repair is None:
             return candidates
-        repaired = jax.vmap(self.repair)(candidates)
+        repaired = call_traced("repair", jax.vmap(self.repair), candidates)
         if jnp.shape(repaired) != candidates.shape:
             raise ValueError(f"repair must return one candidate, of shape ({space.n},).")
         return space.as_candidates(repaired)
 
     def absorb(self, progress: Progress, candidates: Array, fitness: Array, spent: Any) -> Progress:
         """Learn from a batch, of which `spent` were evaluated. A run that has stopped stays so."""
-        step, state, history = progress
+        step, state, history, strayed = progress
         new, report = self.mimic.tell(candidates, fitness, state)
-        evaluations, running = state.evaluations + spent, self.running(state)
-        new, report = (
-            new._replace(evaluations=evaluations),
-            report._replace(evaluations=evaluations),
-        )
+        count, running = state.evaluations + spent, self.running(progress)
+        new, report = new._replace(evaluations=count), report._replace(evaluations=count)
         row = jnp.where(running, state.generations, self.stopping.generations)
         history = jax.tree.map(lambda h, r: h.at[row].set(r), history, report)
-        return Progress(step + 1, choose(running, new, state), history)
+        if self.repair is not None:
+            strayed |= running & ~self.mimic.space.contains(candidates).all()
+        return Progress(step + 1, choose(running, new, state), history, strayed)
 
     def finish(self, progress: Progress) -> Result:
-        _, state, history = progress
+        """A run that no rule has stopped counts as stalled."""
+        state, blank = progress.state, self._blank(progress.state)
+        if state.growth is not None:
+            found_just_now = state.stalled < 0
+            champion = choose(found_just_now, state.distribution, state.growth.champion)
+            state = state._replace(growth=state.growth._replace(champion=champion))
         generations = state.generations + (state.tally.rounds > 0).astype(jnp.int32)
         rows = jnp.minimum(jnp.arange(self.stopping.generations, dtype=jnp.int32), generations - 1)
-        history = jax.tree.map(
-            lambda h, b: jnp.where(rows < 0, b, h[rows]), history, self._blank(state)
+        nothing = ~state.has_best, Status.NO_FITNESS
+        conditions, codes = zip(
+            *self._faults(progress), nothing, *self._rules(progress), strict=True
         )
-        rules = self.stopping.rules(state, self.mimic.minimize)
-        cases = *self._faults(), (~state.has_best, Status.NO_FITNESS), *rules
-        conditions, codes = zip(*cases, strict=True)
+        code = jnp.select(conditions, list(map(jnp.int32, codes)), jnp.int32(Status.STALLED))
         return Result(
-            best=state.best,
-            best_fitness=state.best_fitness,
+            best=jnp.where(progress.strayed, self.mimic.space.blank(), state.best),
+            best_fitness=jnp.where(progress.strayed, blank.best_fitness, state.best_fitness),
             evaluations=state.evaluations,
             generations=generations,
-            status=StatusArray(jnp.select(conditions, [jnp.int32(code) for code in codes])),
-            history=history,
+            status=StatusArray(code),
+            history=jax.tree.map(
+                lambda h, b: jnp.where(rows < 0, b, h[rows]), progress.history, blank
+            ),
             state=state,
         )
 
 
+def _layout(tree: Any) -> Any:
+    return jax.tree.flatten(jax.tree.map(lambda a: str(jnp.shape(a)), tree))
+
+
 def _resumed(old: State, fresh: State) -> State:
-    """An earlier state, with this run's counters."""
-    layouts = [jax.tree.flatten(jax.tree.map(lambda a: str(jnp.shape(a)), s)) for s in (old, fresh)]
-    same = layouts[0] == layouts[1]
-    if not same or (old.best_fitness.dtype.kind == "f" and fresh.best_fitness.dtype.kind != "f"):
+    """A fresh state with an earlier distribution and population size."""
+    if _layout((old.best, old.distribution)) != _layout((fresh.best, fresh.distribution)):
         raise ValueError(
-            "start comes from a run with another space, model, type of fitness or kind of "
-            "population, or from a batch. Start from its candidates instead."
+            "start comes from a batch, or from a run with another space, model or kind of "
+            "population. Start from its candidates instead."
         )
-    old = jax.tree.map(lambda a, b: jnp.asarray(a, jnp.result_type(b)), old, fresh)
-    return old._replace(
-        generations=fresh.generations, evaluations=fresh.evaluations, stalled=fresh.stalled
+    distribution = jax.tree.map(
+        lambda a, b: jnp.asarray(a, jnp.result_type(b)), old.distribution, fresh.distribution
     )
+    if isinstance(distribution, GaussianTree):
+        distribution = distribution.moved_to(fresh.distribution)
+    growth = fresh.growth
+    if growth is not None and old.growth is not None:
+        growth = growth._replace(rounds=jnp.asarray(old.growth.rounds), champion=distribution)
+    return fresh._replace(distribution=distribution, growth=growth)

@@ -1,7 +1,7 @@
 """Search spaces."""
 
 import dataclasses
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,7 @@ class Space:
     """Candidates are vectors of n variables: int32, unless the space says otherwise."""
 
     n: int
+    _rule: ClassVar[str]
 
     @property
     def neighbours(self) -> int:
@@ -34,15 +35,20 @@ class Space:
         array = as_numbers(name, value)
         if array.shape[-1:] != (self.n,):
             raise ValueError(f"{name} must have {self.n} columns, not shape {array.shape}.")
-        if not is_traced((array, self)) and (rule := self._broken_rule(np.asarray(array))):
-            raise ValueError(f"{name} must {rule}.")
+        if not is_traced((array, self)) and not self._contains(np.asarray(array), np).all():
+            raise ValueError(f"{name} must {self._rule}.")
         return array.astype(self.dtype)
 
     @property
     def dtype(self) -> Any:
         return np.int32
 
-    def _broken_rule(self, candidates: np.ndarray) -> str | None:
+    def contains(self, candidates: Array) -> Array:
+        """Whether each of the candidates (count, n) lies in the space."""
+        return self._contains(candidates, jnp).all(-1)
+
+    def _contains(self, x: Any, xp: Any) -> Any:
+        """For each entry, in NumPy or in JAX."""
         raise NotImplementedError
 
 
@@ -63,8 +69,10 @@ class Binary(_Counted):
     def sizes(self) -> tuple[int, ...]:
         return (2,) * self.n
 
-    def _broken_rule(self, candidates: np.ndarray) -> str | None:
-        return None if np.isin(candidates, (0, 1)).all() else "hold only zeros and ones"
+    _rule = "hold only zeros and ones"
+
+    def _contains(self, x: Any, xp: Any) -> Any:
+        return (x == 0) | (x == 1)
 
 
 @jax.tree_util.register_static
@@ -76,9 +84,10 @@ class Permutation(_Counted):
     def neighbours(self) -> int:
         return self.n**2 // 4
 
-    def _broken_rule(self, candidates: np.ndarray) -> str | None:
-        valid = (np.sort(candidates) == np.arange(self.n)).all()
-        return None if valid else f"hold each of 0 to {self.n - 1} once in each row"
+    _rule = "hold each of 0 to n − 1 once in each row"
+
+    def _contains(self, x: Any, xp: Any) -> Any:
+        return xp.sort(x) == np.arange(self.n, dtype=np.int32)[None]
 
 
 @jax.tree_util.register_static
@@ -99,9 +108,10 @@ class Categorical(Space):
         # With many values, a gain often needs a neutral change first.
         return sum((size - 1) ** 2 for size in self.sizes)
 
-    def _broken_rule(self, candidates: np.ndarray) -> str | None:
-        valid = (candidates >= 0) & (candidates < self.sizes) & (np.floor(candidates) == candidates)
-        return None if valid.all() else "hold whole numbers from 0 to one below each size"
+    _rule = "hold whole numbers from 0 to one below each size"
+
+    def _contains(self, x: Any, xp: Any) -> Any:
+        return (x >= 0) & (x < np.array(self.sizes, np.int32)[None]) & (xp.floor(x) == x)
 
 
 @jax.tree_util.register_pytree_node_class
@@ -147,13 +157,15 @@ class Box(Space):
         return jnp.full(self.n, jnp.nan, self.dtype)
 
     def faults(self) -> Cases:
-        valid = (-np.inf < self.lower) & (self.lower < self.upper) & (self.upper < np.inf)
+        half = self.upper / 2 - self.lower / 2
+        valid = (half > 0) & (half < np.finfo(self.dtype).max / 2)
         return [(~valid.all(), Status.INVALID_BOX)]
 
-    def _broken_rule(self, candidates: np.ndarray) -> str | None:
-        candidates = candidates.astype(self.dtype)
-        inside = (np.asarray(self.lower) <= candidates) & (candidates <= np.asarray(self.upper))
-        return None if inside.all() else "lie within lower and upper"
+    _rule = "lie within lower and upper"
+
+    def _contains(self, x: Any, xp: Any) -> Any:
+        x = x.astype(self.dtype)
+        return (xp.asarray(self.lower)[None] <= x) & (x <= xp.asarray(self.upper)[None])
 
 
 def as_space(space: Any) -> Space:

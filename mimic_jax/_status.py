@@ -27,6 +27,7 @@ class Status(enum.IntEnum):
     INVALID_PATIENCE = 103
     INVALID_MEMORY = 104
     INVALID_BOX = 105
+    INVALID_CANDIDATES = 106
 
     def __str__(self) -> str:
         return _SENTENCES[self]
@@ -44,7 +45,8 @@ _SENTENCES = {
     Status.INVALID_PATIENCE: "patience must be at least 1. Pass None to wait without limit.",
     Status.STOPPED: "The condition given as stop holds.",
     Status.INVALID_MEMORY: "memory must be in [0, 1].",
-    Status.INVALID_BOX: "lower must be below upper in every variable, and both finite.",
+    Status.INVALID_BOX: "lower must be below upper, and their difference finite, in their dtype.",
+    Status.INVALID_CANDIDATES: "start or repair gave a candidate that lies outside the space.",
 }
 
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mimic_jax._arguments import as_scalar, as_size
+from mimic_jax._arguments import as_scalar, as_size, call_traced
 from mimic_jax._mimic import MIMIC
 from mimic_jax._state import State
 from mimic_jax._status import Cases, Status
@@ -62,7 +62,9 @@ class Stopping:
             reached = state.has_best & _reaches(state.best_fitness, self.target, minimize)
             rules.append((reached, Status.TARGET_REACHED))
         if self.stop is not None:
-            holds = as_scalar("the result of stop", self.stop(state)).astype(bool)
+            holds = as_scalar("the result of stop", call_traced("stop", self.stop, state)).astype(
+                bool
+            )
             rules.append((holds & (state.evaluations > 0), Status.STOPPED))
         if self.patience is not None:
             waited = state.stalled.astype(float) >= self.patience.astype(float)
@@ -72,6 +74,17 @@ class Stopping:
             (state.evaluations > self.evaluations, Status.MAX_EVALUATIONS),
             (state.generations >= self.generations, Status.MAX_GENERATIONS),
         ]
+
+
+def _as_target(target: Any) -> Any:
+    """A large whole number is held as an integer if it can be, since float32 would round it."""
+    is_number = isinstance(target, int | float | np.number)
+    if is_number and 2**24 < abs(target) < np.inf and target % 1 == 0:
+        whole = int(target)
+        kinds = jnp.result_type(int), np.dtype(np.uint32)
+        fitting = [kind for kind in kinds if np.iinfo(kind).min <= whole <= np.iinfo(kind).max]
+        target = np.array(whole, fitting[0]) if fitting else float(target)
+    return as_scalar("target", target)
 
 
 def as_stopping(
@@ -86,13 +99,14 @@ def as_stopping(
 ) -> Stopping:
     size, limits = mimic.population_size, []
     if all(rule is None for rule in (max_generations, max_evaluations, target, patience, stop)):
-        patience = DEFAULT_PATIENCE * (2 if mimic.grow else 1)
+        patience = DEFAULT_PATIENCE
     if max_generations is not None:
         limits.append(as_size("max_generations", max_generations))
     evaluations = MAX_EVALUATIONS
     if max_evaluations is not None:
         evaluations = as_size("max_evaluations", max_evaluations, least=size)
-        limits.append(evaluations // size + (DEFAULT_GENERATIONS if repeats_are_free else 0))
+        if not (repeats_are_free and limits):
+            limits.append(evaluations // size + (DEFAULT_GENERATIONS if repeats_are_free else 0))
     most = min(MAX_GENERATIONS, MAX_EVALUATIONS // size)
     generations = min(limits, default=min(DEFAULT_GENERATIONS, most))
     if generations > most:
@@ -100,10 +114,8 @@ def as_stopping(
             f"A run of this population_size has at most {most:,} generations. Lower "
             "max_generations or max_evaluations, or loop over MIMIC.ask and MIMIC.tell."
         )
-    if isinstance(target, int) and abs(target) > jnp.iinfo(jnp.result_type(int)).max:
-        target = float(target)
     return Stopping(
-        None if target is None else as_scalar("target", target),
+        None if target is None else _as_target(target),
         None if patience is None else as_scalar("patience", patience),
         stop,
         np.int32(min(evaluations, MAX_EVALUATIONS) - size),

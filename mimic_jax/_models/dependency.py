@@ -23,6 +23,8 @@ MAX_VARIABLES = 10_000
 MAX_BLOCK_STATES = 256
 GROWING_MEMORY = 0.96
 
+Learnt = BinaryTree | GaussianTree | Ordering | Tables
+
 
 @dataclasses.dataclass(frozen=True)
 class Structured:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import ndtr, ndtri
+from jax.scipy.stats import norm
 
 from mimic_jax._arguments import as_key, as_size
 from mimic_jax._batching import short_loop, varying_like
@@ -33,6 +34,16 @@ class GaussianTree(NamedTuple):
         index, half = jnp.arange(box.n, dtype=jnp.int32), jnp.asarray(box.upper / 2 - box.lower / 2)
         return cls(index, box.lower + half, jnp.zeros_like(half), half, index, box)
 
+    def moved_to(self, broad: "GaussianTree") -> "GaussianTree":
+        """This distribution in another's box. A variable that has left the box starts afresh."""
+        inside = (broad.space.lower <= self.mean) & (self.mean <= broad.space.upper)
+        return self._replace(
+            mean=jnp.where(inside, self.mean, broad.mean),
+            slope=jnp.where(inside & inside[self.parent], self.slope, 0),
+            scale=jnp.where(inside, jnp.minimum(self.scale, 2 * broad.scale), broad.scale),
+            space=broad.space,
+        )
+
     def _conditional(self, i: Array, parent_value: Array) -> tuple[Array, Array, Array]:
         """The centre of variable i, and the normal's mass below each side of the box."""
         lower, upper = jnp.asarray(self.space.lower)[i], jnp.asarray(self.space.upper)[i]
@@ -54,9 +65,8 @@ class GaussianTree(NamedTuple):
 
         def term(i: Array) -> Array:
             centre, low, high = self._conditional(i, x[..., self.parent[i]])
-            return jax.scipy.stats.norm.logpdf(x[..., i], centre, self.scale[i]) - jnp.log(
-                high - low
-            )
+            score = (x[..., i] - centre) / self.scale[i]
+            return norm.logpdf(score) - jnp.log(self.scale[i]) - jnp.log(high - low)
 
         return jax.vmap(term)(self.order).sum(0)
 
@@ -65,6 +75,7 @@ class GaussianTree(NamedTuple):
         dtype, index = self.mean.dtype, jnp.arange(len(self.mean), dtype=jnp.int32)
         total, limits = jnp.maximum(kept.sum(dtype=dtype), 1), jnp.finfo(dtype)
         all_steps = (candidates - self.mean[None]) / self.scale[None]
+        all_steps = jnp.clip(all_steps, -1e15, 1e15)  # so that squares are finite
         steps = jnp.where(kept[:, None], all_steps, 0)
         spread = jnp.sqrt((steps**2).sum(0) / total + limits.eps)
         scores = steps / spread[None]
@@ -81,7 +92,7 @@ class GaussianTree(NamedTuple):
         scale = self.scale * jnp.sqrt((residual + prior) / (total + prior))
         mean, deviation = self.mean + self.scale * steps.sum(0) / total, self.scale * spread
         width = self.space.upper - self.space.lower
-        scale = jnp.clip(scale, limits.eps * jnp.abs(mean) + limits.tiny**0.5 * width, width)
+        scale = jnp.clip(scale, limits.eps * jnp.abs(mean) + limits.tiny / limits.eps, width)
         slope = link * deviation / deviation[parent]
         return GaussianTree(parent, mean, slope, scale, order, self.space, evidence)
 

@@ -34,6 +34,8 @@ def test_the_defaults_find_disguised_optima(problem, model, median):
     runs, order = jax.jit(jax.vmap(solve))(jax.random.split(KEY, 11))
     assert (runs.status == mj.Status.TARGET_REACHED).sum() >= 10
     assert np.median(runs.evaluations) <= median
+    at_best = jax.vmap(lambda run: run.distribution.log_prob(run.best))(runs)
+    assert (at_best > -problem.n * np.log(2) / 2).all()
     history = jax.tree.map(np.asarray, runs.history)
     np.testing.assert_array_equal(history.evaluations[:, -1], runs.evaluations)
     assert (np.diff(history.population_size) >= 0).all()
@@ -64,16 +66,42 @@ def test_a_warm_start_is_evaluated_and_searched_around():
     assert mj.maximize(fitness, SPACE, KEY, start=near, **options).best_fitness == 2
 
 
-def test_a_run_continues_from_a_result():
+def test_a_run_continues_from_a_result_under_a_new_fitness():
     first = mj.maximize(jnp.sum, SPACE, KEY, max_generations=2)
-    second = mj.maximize(jnp.sum, SPACE, jax.random.key(1), max_generations=2, start=first)
+    second = mj.maximize(lambda x: x.sum() - 99, SPACE, KEY, max_generations=2, start=first)
     assert (second.evaluations, second.generations) == (first.evaluations, 2)
-    assert second.history.mean_fitness[0] > first.history.mean_fitness[1]
+    assert second.best_fitness == second.best.sum() - 99 >= first.best_fitness - 99
+    assert second.history.mean_fitness[0] + 99 > first.history.mean_fitness[1]
     assert first.history.entropy[0] == pytest.approx(20 * np.log(2), rel=1e-5)
     assert second.history.entropy[0] < first.history.entropy[1]
     assert len(plot_structure(second).lines) == 21
     with pytest.raises(ValueError, match="another space"):
         mj.maximize(jnp.sum, mj.Binary(21), KEY, start=first)
+
+
+def test_a_run_continues_in_a_new_and_tiny_box():
+    box = mj.Box([0, 0], 10)
+    wide = mj.MIMIC(box, 50).init(start=[[9, 9]])._replace(best=jnp.array([9.0, 9]))
+    options = {"population_size": 50, "max_generations": 300, "start": wide}
+    result = mj.minimize(lambda x: x[0] - x[1], mj.Box([0, 0], 1e-20), KEY, **options)
+    np.testing.assert_allclose(result.best, [0, 1e-20], atol=1e-25)
+    assert np.isfinite(result.history.entropy).all()
+
+
+def test_every_start_is_evaluated_and_none_may_stray():
+    starts = np.zeros((3, 500, 20), int)
+    starts[0, -1], starts[1, -1] = 1, 7
+
+    def solve(start, factor):
+        options = {"population_size": 50, "patience": 2, "repair": lambda x: x * factor}
+        return mj.maximize(jnp.sum, SPACE, KEY, start=start, **options)
+
+    starts[2, 60] = 1
+    runs = jax.vmap(solve)(starts, np.array([1, 1, 3]))
+    assert runs.best[:, 0].tolist() == [1, -1, -1]
+    assert (runs.status[1:] == mj.Status.INVALID_CANDIDATES).all()
+    with pytest.raises(ValueError, match="more than the budget"):
+        mj.maximize(jnp.sum, SPACE, KEY, start=starts[0], max_evaluations=400)
 
 
 def test_repair_noise_a_stopping_condition_and_the_bar(capsys):
@@ -102,12 +130,12 @@ def test_python_fitness_sees_no_candidate_twice():
 
     def fitness(x):
         seen.append("".join(map(str, x)))
-        return seen[-1].count("0") if len(seen) < 200 else float(seen[-1].count("0"))
+        return (10**9 if len(seen) < 200 else 1e9) + seen[-1].count("0")
 
     with ThreadPoolExecutor(1) as executor:
         result = mj.minimize(fitness, SPACE, KEY, executor=executor, max_evaluations=700)
     assert 600 < result.evaluations == len(seen) == len(set(seen)) <= 700
-    assert (result.best.tolist(), result.best_fitness) == ([1] * 20, 0)
+    assert (result.best.tolist(), result.best_fitness) == ([1] * 20, 1e9)
     with pytest.raises(ValueError, match="cannot run under jit or vmap"):
         jax.jit(lambda key: mj.maximize(fitness, SPACE, key, python=True))(KEY)
 

@@ -75,8 +75,9 @@ def test_the_default_population_fits_the_budget(budget):
 
 
 def test_large_integers_rank_and_reach_a_target_exactly():
-    result = run(fitness=lambda x: 2**30 + x.sum(), target=2**30 + 20)
-    assert result.best.tolist() == [1] * 20
+    for base, target in (np.int32(2**30), 2.0**30 + 20), (np.uint32(4e9), 4 * 10**9 + 20):
+        fitness = Partial(lambda base, x: base + x.sum().astype(base.dtype), base)
+        assert run(fitness=fitness, target=target).best.tolist() == [1] * 20
 
 
 def test_each_population_stops_for_itself(sharded):
@@ -205,6 +206,10 @@ def test_a_model_of_ones_own():
         ({"max_generations": 2.5}, "max_generations must be a whole number"),
         ({"max_generations": 10**9}, "at most 10,000,000 generations"),
         ({"target": np.nan}, "target is NaN"),
+        ({"stop": lambda state: float(state.best_fitness) > 5}, "stop cannot be traced"),
+        ({"repair": np.asarray}, "repair cannot be traced"),
+        ({"executor": 4}, "executor must be"),
+        ({"selection": "best"}, "selection must be"),
         ({"patience": 0}, "patience must be at least 1"),
     ],
 )

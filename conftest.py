@@ -10,6 +10,10 @@ from hypothesis import settings
 
 # Test processes share one GPU, if there is one.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+if jax.__version_info__ < (0, 11):
+    # Most of the suite's time is compiling, and this code generator takes 40% less.
+    flags = os.environ.get("XLA_FLAGS", "")
+    os.environ["XLA_FLAGS"] = f"{flags} --xla_cpu_use_fusion_emitters=false"
 os.environ["MPLBACKEND"] = "agg"
 jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_numpy_dtype_promotion", "strict")

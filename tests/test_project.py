@@ -35,7 +35,8 @@ def test_importing_loads_nothing_heavy_and_changes_no_setting(package, other):
     assert output == "set() True\n"
 
 
-def test_tour(tmp_path):
+def test_tour(tmp_path, monkeypatch):
+    monkeypatch.delenv("XLA_FLAGS", raising=False)  # as users run it
     output = python("-m", "examples.tour", tmp_path)
     assert "1000 of 1000: Solved" in output
     assert "log link: log-likelihood -62,419.6" in output  # as statsmodels gives

@@ -1,6 +1,7 @@
 """The packages as a whole: imports, examples, docs and benchmarks."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -15,9 +16,9 @@ ROOT = Path(__file__).parent.parent
 
 
 def python(*arguments):
-    process = subprocess.run(
-        [sys.executable, *map(str, arguments)], cwd=ROOT, capture_output=True, text=True
-    )
+    """Run as users do, without the tests' compiler flags."""
+    command, environment = [sys.executable, *map(str, arguments)], os.environ | {"XLA_FLAGS": ""}
+    process = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert process.returncode == 0, process.stderr
     return process.stdout
 
@@ -35,8 +36,7 @@ def test_importing_loads_nothing_heavy_and_changes_no_setting(package, other):
     assert output == "set() True\n"
 
 
-def test_tour(tmp_path, monkeypatch):
-    monkeypatch.delenv("XLA_FLAGS", raising=False)  # as users run it
+def test_tour(tmp_path):
     output = python("-m", "examples.tour", tmp_path)
     assert "1000 of 1000: Solved" in output
     assert "log link: log-likelihood -62,419.6" in output  # as statsmodels gives

@@ -46,12 +46,17 @@ def test_the_defaults_find_disguised_optima(problem, model, median):
 
 
 def test_counting_crosses_a_plateau_that_a_threshold_does_not():
-    def best(selection):
-        options = {"population_size": 100, "max_generations": 200, "selection": selection}
-        result = mj.maximize(lambda x: x.sum() >= 26, mj.Binary(32), KEY, **options)
-        return result.history.mean_fitness[-1]
+    problem = mj.problems.ContinuousPeaks(60, 6)
+    options = {"population_size": 500, "max_evaluations": 60_000, "target": problem.optimum}
 
-    assert best("count") > 0.5 > best("threshold")
+    def solved(selection):
+        runs = jax.vmap(
+            lambda key: mj.maximize(problem, problem.space, key, selection=selection, **options)
+        )(jax.random.split(KEY, 12))
+        return (runs.status == mj.Status.TARGET_REACHED).sum()
+
+    assert solved("count") >= 10
+    assert solved("threshold") <= 6
 
 
 def test_a_warm_start_is_evaluated_and_searched_around():

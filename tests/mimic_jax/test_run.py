@@ -92,7 +92,8 @@ def test_each_population_stops_for_itself(sharded):
     scanned = jax.lax.map(lambda pair: solve(*pair), (keys, targets))
     for batch in nested, scanned, sharded(solve)(keys, targets):
         for ours, expected in zip(jax.tree.leaves(batch), jax.tree.leaves(alone), strict=True):
-            np.testing.assert_allclose(ours.reshape(expected.shape), expected, rtol=1e-6)
+            # The entropy is a long sum, which a batch adds in another order.
+            np.testing.assert_allclose(ours.reshape(expected.shape), expected, rtol=1e-5)
 
 
 def test_history_and_its_plot():

@@ -32,7 +32,7 @@ class Status(enum.IntEnum):
     SEPARATED = (
         2,
         "The data are separated: the likelihood keeps rising as some coefficients go to infinity. "
-        "Those are not finite here, and the others hold their limits. Set l2 > 0 or firth=True, or "
+        "Those are not finite here; any finite one holds its limit. Set l2 > 0 or firth=True, or "
         "drop the separating columns; if y holds only zeros or one class, add data.",
     )
     RANK_DEFICIENT = (
@@ -42,8 +42,8 @@ class Status(enum.IntEnum):
     )
     INFEASIBLE = (
         4,
-        "No coefficients keep every mean nonnegative, and positive where y > 0. "
-        "Fit an intercept, widen any bounds or use link='log'.",
+        "The constraints cannot all hold. Relax them. With link='identity' every mean must be "
+        "nonnegative, and positive where y > 0: fit an intercept or use link='log'.",
     )
     INCONSISTENT = (
         5,
@@ -73,6 +73,21 @@ class Status(enum.IntEnum):
         10,
         "At every penalty, some fold has no fit or finds its held-out rows impossible. "
         "Try stronger penalties, more folds or link='log'.",
+    )
+    UNBOUNDED = (
+        11,
+        "The objective keeps improving as some variable grows: there is no optimum, or it is too "
+        "far away to find. Add a penalty or a constraint, or rescale the variables.",
+    )
+    SOLVER_FAILED = (
+        12,
+        "The cone solver stopped short of an optimum. Scale the data and the variables to be near "
+        "1, and check that the constraints leave some room and that an optimum exists.",
+    )
+    CONSTRAINED = (
+        13,
+        "A layer's constraints and penalties make Wald intervals and the usual tests invalid. "
+        "Map the layer over resampled weights to see how much the coefficients vary.",
     )
 
     # Codes from 100 mean invalid input, and raise ValueError when they are concrete.
@@ -108,6 +123,10 @@ class Status(enum.IntEnum):
         "within the menus.",
     )
     INVALID_CANDIDATES = 121, "candidates holds NaN or inf. Every quantity must be finite."
+    INVALID_PARAMETERS = (
+        122,
+        "A parameter holds NaN or inf, or lacks what it was declared to be, such as nonneg or PSD.",
+    )
 
 
 @jax.tree_util.register_dataclass

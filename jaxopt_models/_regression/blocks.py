@@ -33,6 +33,13 @@ class Borrowed:
         )
 
 
+def unborrowed(X: Any) -> Array:
+    if not isinstance(X, Borrowed):
+        return X
+    entries = lax.dynamic_slice_in_dim(X.buffer, X.skip, X.shape[0] * X.shape[1])
+    return entries.reshape(X.shape, order="F" if X.by_column else "C")
+
+
 def is_large(X: Any) -> bool:
     """Whether blocks and a sampled Hessian pay. They do so sooner when there are many columns."""
     rows, columns = X.shape

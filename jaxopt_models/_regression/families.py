@@ -1,4 +1,7 @@
-"""The three likelihoods, row by row, as functions of the linear predictor η."""
+"""The three likelihoods, row by row, as functions of the linear predictor η.
+
+`slope_and_curvature` keeps NumPy arrays in NumPy, for the convex layers.
+"""
 
 import dataclasses
 import math
@@ -85,10 +88,10 @@ class Logistic:
 
     def slope_and_curvature(self, eta: Array, y: Array) -> tuple[Array, Array]:
         """The first two derivatives of −log_density, accurate in both tails."""
-        positive = eta > 0
-        odds = jnp.exp(jnp.where(positive, -eta, eta))
+        xp, positive = eta.__array_namespace__(), eta > 0
+        odds = xp.exp(xp.where(positive, -eta, eta))
         tail = odds / (1 + odds)
-        return jnp.where(positive, (1 - y) - tail, tail - y), tail * (1 - tail)
+        return xp.where(positive, (1 - y) - tail, tail - y), tail * (1 - tail)
 
     def saturated(self, y: Array) -> Array:
         """The largest log-density that y can have."""
@@ -134,7 +137,7 @@ class PoissonLog:
         return _poisson_log_density(jnp.exp(eta), eta, y)
 
     def slope_and_curvature(self, eta: Array, y: Array) -> tuple[Array, Array]:
-        mean = jnp.exp(eta)
+        mean = eta.__array_namespace__().exp(eta)
         return mean - y, mean
 
     def escape(self, y: Array) -> Array:
@@ -158,7 +161,7 @@ class PoissonIdentity:
 
     def slope_and_curvature(self, eta: Array, y: Array) -> tuple[Array, Array]:
         """NaN unless the mean is positive."""
-        inverse = jnp.where(eta > 0, 1 / eta, jnp.nan)
+        inverse = eta.__array_namespace__().where(eta > 0, 1 / eta, np.nan)
         return 1 - y * inverse, y * inverse * inverse
 
     def log_density(self, eta: Array, y: Array) -> Array:

@@ -21,7 +21,7 @@ class Details(NamedTuple):
 
     parameters: Array  # the intercept, then the coefficients; finite under separation too
     ridge: Array  # l2, or inf for a coefficient that is held at 0 or at a bound
-    caveat: Array  # PENALIZED, ON_BOUNDARY or SOLVED
+    caveat: Array  # PENALIZED, ON_BOUNDARY, CONSTRAINED or SOLVED
     total_weight: Array
     has_offset: Array
 

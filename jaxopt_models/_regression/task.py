@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 
 from jaxopt_models._arrays import (
     as_scalar,
@@ -24,6 +24,7 @@ from jaxopt_models._regression.implicit import differentiable_solve
 from jaxopt_models._regression.penalty import NO_L1, Penalty, as_penalty
 from jaxopt_models._regression.result import Details, Fit
 from jaxopt_models._regression.sampled import Start
+from jaxopt_models._regression.solve import Solution
 from jaxopt_models._status import Status, StatusArray, first_failure, first_status, is_traced
 
 MAX_COLUMNS = 10_000
@@ -95,18 +96,24 @@ def run(task: Task, fall_back: bool) -> Fit:
     return run_in_sequence(task, None, fall_back)[0]
 
 
+def checked(task: Task) -> tuple[Data, Array | float, Array]:
+    """The data as proportions, the likelihood's missing constant, and the status of all but X."""
+    code = vectors_status(task.model.family, task.data)
+    data, constant = task.data.as_proportions()
+    no_rows = first_status(((data.row_weights() == 0).all(), Status.INVALID_WEIGHTS))
+    return data, constant, first_failure(code, no_rows, task.penalty.status())
+
+
 def run_in_sequence(task: Task, hessian: Any, fall_back: bool) -> tuple[Fit, Any]:
     """A fit to large data can take over the Hessian of the one before, and pass on its own."""
-    model, data, penalty, start = task
-    code = vectors_status(model.family, data)
-    data, constant = data.as_proportions()
-    code = first_failure(
-        code,
-        first_status(((data.row_weights() == 0).all(), Status.INVALID_WEIGHTS)),
-        penalty.status(),
-    )
-    start = Start(None if start is None else jnp.append(*start), hessian)
-    solution = differentiable_solve(model, fall_back, (data, penalty), start, code)
+    data, constant, code = checked(task)
+    start = Start(None if task.start is None else jnp.append(*task.start), hessian)
+    solution = differentiable_solve(task.model, fall_back, (data, task.penalty), start, code)
+    return as_fit(task, data, constant, solution), lax.stop_gradient(solution.hessian)
+
+
+def as_fit(task: Task, data: Data, constant: Array | float, solution: Solution) -> Fit:
+    model, _, penalty, _ = task
     solved = solution.code == Status.SOLVED
     has_limit = solved | (solution.code == Status.SEPARATED)
     constant = differentiable_if(solved, constant)
@@ -123,7 +130,7 @@ def run_in_sequence(task: Task, hessian: Any, fall_back: bool) -> tuple[Fit, Any
         (penalty.is_penalized().any(), Status.PENALIZED),
         (bounded.any() | solution.has_zero_mean, Status.ON_BOUNDARY),
     )
-    fit = Fit(
+    return Fit(
         coef=limits[1:],
         intercept=limits[0],
         log_likelihood=value,
@@ -139,4 +146,3 @@ def run_in_sequence(task: Task, hessian: Any, fall_back: bool) -> tuple[Fit, Any
             has_offset=jnp.array(data.offset is not None),
         ),
     )
-    return fit, lax.stop_gradient(solution.hessian)

@@ -1,0 +1,117 @@
+"""`ConvexLayer`: the solution of a CVXPY problem as a JAX function of its parameters."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import chex
+import cvxpy as cp
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxopt_models._arrays import cast, differentiable_if, float_dtype, nan_unless
+from jaxopt_models._status import Indexable, Status, StatusArray
+from jaxopt_models.layers._diagnosis import as_list, check_problem
+from jaxopt_models.layers._host import differentiable, on_host
+from jaxopt_models.layers._parameters import are_valid, as_arrays, flat, raise_if_faulty
+from jaxopt_models.layers._solution_map import SolutionMap
+
+
+@chex.dataclass(frozen=True, mappable_dataclass=False, eq=False)
+class LayerResult(Indexable):
+    """The value of each variable. Unless `ok`, they are NaN."""
+
+    values: tuple[Array, ...]
+    status: StatusArray
+
+
+def _with_plain_outputs(problem: cp.Problem, outputs: list[Any]) -> tuple[cp.Problem, list[Any]]:
+    """Expressions, and variables that CVXPY stores compactly, each get a plain copy."""
+    duals = {v.id for constraint in problem.constraints for v in constraint.dual_variables}
+    known = duals | {variable.id for variable in problem.variables()}
+    plain, copies = [], []
+    for index, output in enumerate(outputs):
+        if any(variable.id not in known for variable in output.variables()):
+            raise ValueError(f"variables[{index}] is {output}, which is not part of the problem.")
+        attributes = getattr(output, "attributes", {})
+        if isinstance(output, cp.Variable) and not (attributes["diag"] or attributes["sparsity"]):
+            plain.append(output)
+        elif output.is_affine() and not any(v.id in duals for v in output.variables()):
+            plain.append(cp.Variable(output.shape, pos=not problem.is_dcp()))
+            copies.append(plain[-1] == output)
+        else:
+            raise ValueError(
+                f"variables[{index}] is {output}, which is not affine in the problem's variables. "
+                "Return those, and compute it in JAX."
+            )
+    return cp.Problem(problem.objective, problem.constraints + copies), plain
+
+
+class ConvexLayer:
+    """Call it with one array for each parameter; leading axes make a batch.
+
+    Args:
+        problem: any DPP problem, or a geometric program.
+        parameters: all of the problem's, in the order of the arguments.
+        variables: what to return: variables, affine expressions, or a constraint's
+            `dual_variables`.
+
+    >>> x, point = cp.Variable(3), cp.Parameter(3)
+    >>> problem = cp.Problem(cp.Minimize(cp.sum_squares(x - point)), [x >= 0, cp.sum(x) == 1])
+    >>> onto_simplex = ConvexLayer(problem, parameters=[point], variables=[x])
+    >>> [projected] = onto_simplex([1.0, 0.5, -1.0]).values
+    >>> print(f"{projected[0]:.3f} {projected[1]:.3f}")
+    0.750 0.250
+    """
+
+    def __init__(
+        self, problem: cp.Problem, parameters: Sequence[cp.Parameter], variables: Sequence[Any]
+    ) -> None:
+        self._parameters = as_list("parameters", parameters, cp.Parameter)
+        check_problem(problem, self._parameters)
+        outputs = as_list("variables", variables, cp.Expression)
+        if not outputs:
+            raise ValueError("variables is empty. List what the layer should return.")
+        problem, self._variables = _with_plain_outputs(problem, outputs)
+        check_problem(problem, self._parameters)
+        self._map = SolutionMap(problem, self._parameters, self._variables)
+        self._compiled = jax.jit(self._solve, static_argnames="dtype")
+
+    def __call__(self, *arrays: Any) -> LayerResult:
+        inputs = as_arrays(self._parameters, arrays, batched=True)
+        # A Python float has no width of its own.
+        dtype = float_dtype(
+            *(a for a, b in zip(inputs, arrays, strict=True) if type(b) is not float)
+        )
+        inputs = cast(inputs, dtype)
+        result = self._compiled(inputs, dtype)
+        raise_if_faulty(result.status.code, self._parameters, inputs)
+        return result
+
+    def _solve(self, arrays: list[Array], dtype: np.dtype) -> LayerResult:
+        solution_map, program = self._map, self._map.program
+        valid = are_valid(self._parameters, arrays)
+        theta = differentiable_if(valid[..., None], flat(self._parameters, arrays, dtype))
+        if any(program.log_parameters):
+            entries = np.repeat(program.log_parameters, [p.size for p in self._parameters])
+            logs = valid[..., None] & jnp.broadcast_to(entries, theta.shape)
+            theta = jnp.where(logs, jnp.log(jnp.where(logs, theta, 1)), theta)
+        sizes = (solution_map.value_size, dtype), (solution_map.state_size, float), (1, np.int32)
+        values, state, code = on_host(
+            solution_map.solve, [theta], sizes, valid, solution_map.member_bytes
+        )
+        code = jnp.where(valid, code[..., 0], jnp.int32(Status.INVALID_PARAMETERS))
+        ok = code == Status.SOLVED
+        values = differentiable(solution_map, values, state, ok, theta)
+        ends = np.cumsum([variable.size for variable in self._variables])
+        parts = jnp.split(nan_unless(ok[..., None], values), ends[:-1].tolist(), -1)
+        return LayerResult(
+            values=tuple(
+                (jnp.exp(part) if is_log else part).reshape(ok.shape + variable.shape)
+                for part, variable, is_log in zip(
+                    parts, self._variables, program.log_variables, strict=True
+                )
+            ),
+            status=StatusArray(code),
+        )

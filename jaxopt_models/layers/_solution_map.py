@@ -1,0 +1,92 @@
+"""From parameters θ to a problem's solution, its status and its derivatives, in NumPy."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import cvxpy as cp
+import numpy as np
+
+from jaxopt_models._status import Status
+from jaxopt_models.layers._cone_program import ConeData, ConeProgram
+from jaxopt_models.layers._cone_solver import ConeSolution, ConeSolver
+from jaxopt_models.layers._members import put, take
+from jaxopt_models.layers._polish import polish
+from jaxopt_models.layers._sensitivity import respond
+
+
+class Solved(NamedTuple):
+    values: np.ndarray  # of all the variables, flat
+    state: np.ndarray  # θ and the cone program's solution: what derivatives need
+    code: np.ndarray
+
+
+class SolutionMap:
+    def __init__(
+        self, problem: cp.Problem, parameters: Sequence[cp.Parameter], variables: Sequence[Any]
+    ) -> None:
+        self.program = program = ConeProgram(problem, parameters, variables)
+        self._solver = ConeSolver(program)
+        sizes = [parameter.size for parameter in parameters]
+        signed = [parameter.is_nonneg() or parameter.is_nonpos() for parameter in parameters]
+        signs = np.array([1 if parameter.is_nonneg() else -1 for parameter in parameters])
+        signs = np.repeat(signs * signed * ~np.array(program.log_parameters, bool), sizes)
+        costs = program.costs.sum(0)
+        self._weight_units = signs / np.where(costs > 0, costs, np.inf)
+        parts = sum(sizes), program.unknowns, program.rows, program.rows
+        self._ends = np.cumsum(parts)
+        self.state_size, self.value_size = sum(parts), program.recovery.shape[0]
+        self.member_bytes = 8 * (program.data_size + self.state_size)
+
+    def solve(self, theta: np.ndarray) -> Solved:
+        data = self.program.data(theta)
+        solution, code = self._solver.solve(data)
+        x, solved = solution.x.copy(), code == Status.SOLVED
+        if self.program.is_curved and solved.any():
+            x[solved], code[solved] = polish(
+                self.program, take(data, solved), take(solution, solved)
+            )
+        values = (self.program.recovery @ np.hstack([x, solution.z]).T).T
+        return Solved(values, np.hstack([theta, *solution]), code)
+
+    def _linearized(self, state: np.ndarray) -> tuple[ConeData, ConeSolution]:
+        """The problem and solution to differentiate at.
+
+        A term of weight 0 leaves its bound, t ≥ f(x), slack, which hides what a little weight would
+        do. Such problems are solved again with a little weight.
+        """
+        theta, *parts = np.split(state.copy(), self._ends[:-1], axis=1)
+        data, at = self.program.data(theta), ConeSolution(*parts)
+        absent = (theta == 0) & (self._weight_units != 0)[None]
+        if not absent.any():
+            return data, at
+        size = np.abs(np.hstack([data.P, data.q])).max(1, keepdims=True)
+        size = np.where(size > 0, size, 1)
+        # The weight must stand out from the solver's error, and not from the objective.
+        error = np.abs((at.s * at.z).sum(1, keepdims=True)) / max(self.program.rows, 1)
+        least = size * np.clip(np.sqrt(error / size), 1e-7, 1e-3)
+        forces = np.abs(at.z).ravel() @ self.program.A.matrix(np.abs(data.A))
+        absent &= (forces.reshape(data.q.shape) < least) @ self.program.costs > 0
+        if (members := np.flatnonzero(absent.any(1))).size:
+            nudged = self.program.data((theta + absent * least * self._weight_units)[members])
+            solution, code = self._solver.solve(nudged)
+            solved = code == Status.SOLVED
+            put((*data, *at), members[solved], (*take(nudged, solved), *take(solution, solved)))
+        return data, at
+
+    # The solution depends on the data only through P x + q + Aᵀ z and b − A x.
+
+    def push(self, state: np.ndarray, d_theta: np.ndarray) -> np.ndarray:
+        """The change in the values for a change in θ."""
+        program, (data, at), d = self.program, self._linearized(state), self.program.push(d_theta)
+        dP, dA, x = program.P.matrix(d.P), program.A.matrix(d.A), at.x.ravel()
+        dq = d.q + (dP @ x + at.z.ravel() @ dA).reshape(d.q.shape)
+        dx, minus_dz = respond(program, data, at, dq, d.b - (dA @ x).reshape(d.b.shape))
+        return np.hstack([dx, -minus_dz]) @ program.recovery.T
+
+    def pull(self, state: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        """The transpose of `push`."""
+        program, (data, at) = self.program, self._linearized(state)
+        x, z = np.split(gradient @ program.recovery, [program.unknowns], axis=1)
+        q, b = respond(program, data, at, x, -z)
+        A = program.A.outer(at.z, q) - program.A.outer(b, at.x)
+        return program.pull(ConeData(program.P.outer(q, at.x), A, q, b))

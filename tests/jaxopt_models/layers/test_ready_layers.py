@@ -1,0 +1,234 @@
+"""The ready layers against the native solvers, CVXPY's own likelihoods and finite differences."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxopt_models as jm
+from jaxopt_models import Status
+
+cp = pytest.importorskip("cvxpy")
+from jaxopt_models.layers import LogisticLayer, PoissonLayer, UtilityLayer  # noqa: E402
+
+pytestmark = pytest.mark.usefixtures("x64")
+LINKS = "logit", "log", "identity"
+strength = cp.Parameter(nonneg=True, name="strength")
+
+
+def layer_for(link, **terms):
+    return LogisticLayer(**terms) if link == "logit" else PoissonLayer(link=link, **terms)
+
+
+def simulate(link, rows=40, columns=3):
+    rng = np.random.default_rng(3)
+    X = rng.uniform(size=(rows, columns))
+    eta = (X - 0.5) @ np.linspace(3, -1, columns)
+    if link == "logit":
+        return X, 1.0 * (rng.uniform(size=rows) < 1 / (1 + np.exp(-eta)))
+    return X, 1.0 * rng.poisson(np.exp(eta) if link == "log" else 2 * eta.clip(0))
+
+
+def summary(fit):
+    return jnp.concatenate([fit.coef, jnp.stack([fit.intercept, fit.log_likelihood])])
+
+
+@pytest.mark.parametrize("link", LINKS)
+def test_values_and_gradients_are_the_native_ones_and_agree_with_differences(link):
+    layer = layer_for(
+        link,
+        constraints=lambda coef, _: [coef <= 1.5],
+        penalty=lambda coef, _: strength * cp.norm1(coef),
+        parameters=[strength],
+    )
+    native = jm.fit_logistic if link == "logit" else functools.partial(jm.fit_poisson, link=link)
+    X, y = simulate(link)
+    rng = np.random.default_rng(0)
+    weights = rng.uniform(0.5, 2, len(y)) * (np.arange(len(y)) != 4)
+    arguments = X, y, np.float64(0.3), weights, rng.uniform(0, 0.1, len(y)), np.float64(0.1)
+
+    def ours(X, y, l1, weights, offset, l2):
+        return layer(X, y, l1, weights=weights, offset=offset, l2=l2)
+
+    def theirs(X, y, l1, weights, offset, l2):
+        return native(X, y, l1=l1, upper=1.5, weights=weights, offset=offset, l2=l2)
+
+    def with_gradients(solver):
+        def loss(*arguments):
+            fit = solver(*arguments)
+            return fit.coef @ np.array([1.0, 2, 3]) + fit.intercept, fit
+
+        return jax.jit(jax.value_and_grad(loss, range(6), has_aux=True))
+
+    differentiate = with_gradients(ours)
+    (value, fit), gradients = differentiate(*arguments)
+    (_, expected), native_gradients = with_gradients(theirs)(*arguments)
+    assert fit.ok
+    assert jax.tree.structure(fit) == jax.tree.structure(expected)
+    np.testing.assert_allclose(summary(fit), summary(expected), atol=1e-8)
+    assert np.isclose(fit.coef[0], 1.5)
+    if link == "identity":  # a mean is held at 0
+        assert abs(X @ fit.coef + fit.intercept + arguments[4]).min() < 1e-9
+    for i, gradient in enumerate(gradients):
+        np.testing.assert_allclose(gradient, native_gradients[i], atol=1e-6)
+        # Counts, labels and weights can only move inwards.
+        direction = rng.uniform(size=gradient.shape) * (
+            1 - 2 * y if (i, link) == (1, "logit") else 1
+        )
+        moved = [a + 1e-6 * direction if j == i else a for j, a in enumerate(arguments)]
+        difference = (differentiate(*moved)[0][0] - value) / 1e-6
+        np.testing.assert_allclose(np.vdot(gradient, direction), difference, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("link", "constraints", "penalty"),
+    [
+        ("logit", lambda coef, _: [cp.diff(coef) >= 0], None),
+        ("logit", lambda coef, intercept: [cp.norm(coef) <= 1, intercept == 1], None),
+        ("log", None, lambda coef, _: 2 * cp.tv(coef)),
+        ("identity", lambda coef, _: [coef >= 0, cp.sum(coef) == 1], None),
+    ],
+)
+def test_added_terms_agree_with_cvxpy(link, constraints, penalty):
+    X, y = simulate(link, 60, 5)
+    X[:, :2] = X[:, 1::-1]
+    coef, intercept = cp.Variable(5), cp.Variable()
+    eta = X @ coef + intercept
+    kept = constraints(coef, intercept) if constraints else []
+    if link == "identity":
+        loss, kept = cp.sum(eta) - y[y > 0] @ cp.log(eta[y > 0]), [*kept, eta >= 0]
+    else:
+        loss = cp.sum((cp.logistic if link == "logit" else cp.exp)(eta)) - y @ eta
+    objective = cp.Minimize(loss + (penalty(coef, intercept) if penalty else 0))
+    cp.Problem(objective, kept).solve("CLARABEL", tol_gap_abs=1e-10, tol_gap_rel=1e-10)
+    fit = layer_for(link, constraints=constraints, penalty=penalty)(X, y)
+    np.testing.assert_allclose(summary(fit)[:-1], [*coef.value, intercept.value], atol=2e-4)
+
+
+@pytest.mark.parametrize("link", LINKS)
+def test_each_failure_has_its_status_and_stays_to_itself(link, sharded):
+    least = cp.Parameter()
+    layer = layer_for(
+        link, constraints=lambda coef, _: [coef[2] >= least, coef[2] <= 9], parameters=[least]
+    )
+    X, y = (np.stack([a] * 6).astype(np.float32) for a in simulate(link))
+    floors = np.array([-9, 10, np.nan, -9, -9, -9], np.float32)
+    X[3, :, 1] = 2 * X[3, :, 0]
+    X[4, 0, 0] = np.nan
+    X[5, :, 1] = (y[5] == 0) & (np.arange(40) % 2 == 0)
+
+    def loss(X, y, least):
+        fit = layer(X, y, least)
+        return jnp.where(fit.ok, fit.coef.sum() + fit.log_likelihood, 0), fit
+
+    gradients, fits = sharded(jax.grad(loss, (0, 1, 2), has_aux=True))(X, y, floors)
+    failures = Status.INFEASIBLE, Status.INVALID_PARAMETERS, Status.RANK_DEFICIENT, Status.INVALID_X
+    last = Status.SOLVED if link == "identity" else Status.SEPARATED
+    assert fits.status.code.tolist() == [Status.SOLVED, *failures, last]
+    assert fits.coef.dtype == np.float32
+    ok = np.asarray(fits.ok)
+    assert np.isnan(np.asarray(fits.coef)[~ok]).all()
+    for gradient in map(np.asarray, gradients):
+        assert np.isfinite(gradient).all()
+        assert not gradient[~ok].any()
+    assert np.asarray(gradients[0])[0].any()
+
+
+def test_constraints_can_fix_what_the_data_leave_open():
+    groups, y = np.eye(2)[[0, 0, 1, 1]], [1, 3, 4, 8]
+    effects = PoissonLayer(link="log", constraints=lambda coef, _: [cp.sum(coef) == 0])
+    half = np.log(3) / 2
+    np.testing.assert_allclose(summary(effects(groups, y))[:3], [-half, half, np.log(2) + half])
+    bounded = LogisticLayer(constraints=lambda coef, _: [coef <= 4])
+    np.testing.assert_allclose(summary(bounded([-1, 1], [0, 1]))[:2], [4, 0], atol=1e-8)
+
+
+def test_a_positive_count_whose_mean_must_be_zero_is_infeasible():
+    layer = PoissonLayer(link="identity", fit_intercept=False)
+    assert layer([1, 0, 2], [1, 1, 1]).status == Status.INFEASIBLE
+    np.testing.assert_allclose(layer([1, 0, 2], [1, 0, 5]).coef, [2])
+
+
+def test_frames_trials_and_large_data():
+    X, y = simulate("logit", 3000, 24)
+    layer = LogisticLayer(constraints=lambda coef, _: [coef[1:] == 0])
+    frame = pd.DataFrame(X).add_prefix("c")
+    fit = layer(frame, 2 * y, trials=2)
+    assert fit.names == tuple(frame)
+    residuals = y - fit.predict(frame)
+    np.testing.assert_allclose([residuals.sum(), residuals @ X[:, 0]], 0, atol=1e-7)
+
+
+def test_inference_refuses_a_constrained_fit():
+    X, y = simulate("logit")
+    fit = LogisticLayer(constraints=lambda coef, _: [coef >= 0])(X, y)
+    assert jm.infer(fit, X, y).status == Status.CONSTRAINED
+
+
+@pytest.mark.parametrize(
+    ("terms", "values", "message"),
+    [
+        ({"constraints": [cp.Variable() >= 0]}, (), "constraints must be a function"),
+        ({"constraints": lambda coef, _: [True]}, (), "list of CVXPY Constraints"),
+        ({"constraints": lambda coef, _: [cp.norm(coef) >= 1]}, (), "not convex"),
+        ({"penalty": lambda coef, _: cp.abs(coef)}, (), "one scalar"),
+        ({"penalty": lambda coef, _: strength * cp.norm(coef)}, (), "lacks strength"),
+        ({"penalty": lambda c, _: strength * cp.norm(c), "parameters": [strength]}, (), "got 0"),
+        (
+            {"penalty": lambda c, _: strength * cp.norm(c), "parameters": [strength]},
+            (-1,),
+            "nonneg",
+        ),
+    ],
+)
+def test_faults_in_the_terms_are_named(terms, values, message):
+    with pytest.raises(ValueError, match=message):
+        LogisticLayer(**terms)(*simulate("logit"), *values)
+
+
+def test_size_limits():
+    with pytest.raises(ValueError, match="1 to 500 columns"):
+        LogisticLayer()(np.ones((2, 501)), [0, 1])
+    with pytest.raises(ValueError, match="limit is 200"):
+        UtilityLayer()(jm.Preferences(np.ones((201, 2))))
+
+
+def test_the_utility_is_the_native_one_and_agrees_with_differences():
+    rng = np.random.default_rng(0)
+    baskets, layer = rng.uniform(size=(10, 2)), UtilityLayer()
+    scores, direction = np.sqrt(baskets).sum(1), rng.normal(size=(10, 2))
+
+    def with_change(solver):
+        def numbers(baskets, scores):
+            u = solver(jm.Preferences.from_scores(baskets, scores, basket_mask=np.arange(10) != 3))
+            return jnp.concatenate([u.values, u.subgradients.ravel(), u([[0.4, 0.5]])]), u.status
+
+        return jax.jit(
+            lambda a, s: jax.jvp(lambda a: numbers(a, s), [a], [direction], has_aux=True)
+        )
+
+    ours = with_change(layer)
+    value, change, _ = ours(baskets, scores)
+    expected = with_change(jm.fit_utility)(baskets, scores)
+    np.testing.assert_allclose([value, change], expected[:2], rtol=1e-5, atol=1e-5)
+    later, earlier = (ours(baskets + h * direction, scores)[0] for h in (1e-5, -1e-5))
+    known = np.isfinite(value)
+    assert known.sum() == 28
+    np.testing.assert_allclose(change[known], (later - earlier)[known] / 2e-5, rtol=1e-3, atol=1e-2)
+    assert ours(baskets, -scores)[2] == Status.INCONSISTENT
+
+
+def test_a_utility_with_added_terms():
+    layer = UtilityLayer(
+        constraints=lambda _, slopes: [slopes[:, 0] >= strength, slopes <= 5], parameters=[strength]
+    )
+    prefs = jm.Preferences([[0.0], [1.0], [3.0]], strict=[(1, 0)])
+    change, u = jax.jit(
+        jax.vmap(jax.grad(lambda least: ((u := layer(prefs, least)).values[0], u), has_aux=True))
+    )(np.array([2.0, 6.0]))
+    assert u.status.code.tolist() == [Status.SOLVED, Status.INFEASIBLE]
+    np.testing.assert_allclose(u.values[0], [-6, -4, 0], atol=1e-8)
+    np.testing.assert_allclose(change, [-3, 0], atol=1e-6)

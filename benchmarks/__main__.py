@@ -34,6 +34,8 @@ def run_workload(name: str, options: argparse.Namespace) -> list[dict]:
         if importlib.util.find_spec(contender.module.partition(".")[0]) is None:
             row["skipped"] = "not installed"
             print(f"  {contender.name:<18} skipped: not installed")
+            if index == 0:
+                break
             continue
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             row |= process.submit(
@@ -73,7 +75,7 @@ def main() -> None:
     setting = {"jax": jax.__version__, "python": platform.python_version(), "scale": options.scale}
     print(", ".join(f"{name} {value}" for name, value in setting.items()))
     rows = [row for name in options.workloads or WORKLOADS for row in run_workload(name, options)]
-    print(f"\nJAX ran on: {rows[0]['device']}")
+    print("\nJAX ran on:", *{row["device"] for row in rows if "device" in row})
     if options.json:
         options.json.write_text(json.dumps({**setting, "results": rows}, indent=1))
 

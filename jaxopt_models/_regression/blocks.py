@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from jaxopt_models._arrays import matmul
 from jaxopt_models._batching import piece_size, varying_like
+from jaxopt_models._regression.shards import in_parts, joined, over_parts, part_count
 
 _ALIGNMENT = 64  # bytes
 
@@ -79,9 +80,14 @@ class Block(NamedTuple):
         return lax.platform_dependent(*operands, cpu=jnp.matmul, default=matmul)
 
 
+def take(array: Array, index: Array, parts: int) -> Array:
+    """The rows with this index within each part."""
+    return array[index] if parts == 1 else joined(in_parts(array, parts)[:, index])
+
+
 def take_rows(X: Any, index: Array) -> Block:
     if not isinstance(X, Borrowed):
-        return Block(X[index], 0)
+        return Block(take(X, index, part_count(X)), 0)
     rows, columns = X.shape
     if not X.by_column:
         return Block(X.runs(index * columns, columns), 0)
@@ -103,13 +109,13 @@ def _slice_rows(X: Any, start: Array, size: int) -> Block:
 
 
 def block_size(X: Any, *, for_products: bool) -> int:
-    """Rows that stay in cache; matrix products need more of them to use every core."""
+    """Rows of a part that stay in cache; matrix products need more of them to use every core."""
     rows, columns = X.shape
     size = piece_size(8 * columns) if for_products else piece_size(64 * columns)
-    return min(max(size // 64 * 64, 4 * columns if for_products else 64), rows)
+    return min(max(size // 64 * 64, 4 * columns if for_products else 64), rows // part_count(X))
 
 
-def fold_blocks(
+def _fold(
     fn: Callable[..., Any], start: Any, X: Any, vectors: Any, size: int, skip: Array | None = None
 ) -> Any:
     """Fold `fn(value, first row, new, block of X, blocks of vectors)` over the rows.
@@ -127,3 +133,41 @@ def fold_blocks(
     count: Any = np.int32(-(-rows // size))
     count = count if skip is None else jnp.where(skip, 0, count)
     return lax.fori_loop(np.int32(0), count, add_block, varying_like(start, X, vectors, skip))
+
+
+def reduce_blocks(
+    fn: Callable[..., Any],
+    start: Any,
+    X: Any,
+    vectors: Any,
+    size: int,
+    *,
+    skip: Array | None = None,
+    operation: jnp.ufunc = jnp.add,
+) -> Any:
+    """The sum, or the maximum, of `fn(new, block of X, blocks of vectors)` over the blocks.
+
+    Blocks can overlap, and `new` marks the rows not seen before. Devices meet only at the end.
+    """
+
+    def add(total: Any, _: Array, *block: Any) -> Any:
+        return jax.tree.map(operation, total, fn(*block))
+
+    return over_parts(
+        lambda X, vectors: _fold(add, start, X, vectors, size, skip),
+        lambda totals: jax.tree.map(operation.reduce, totals),
+        X,
+        vectors,
+    )
+
+
+def map_blocks(fn: Callable[..., Array], zero: Array, X: Any, vectors: Any, size: int) -> Array:
+    """One value like `zero` for each row, from `fn(block of X, blocks of vectors)`."""
+
+    def write(out: Array, first: Array, _: Array, *block: Any) -> Array:
+        return lax.dynamic_update_slice_in_dim(out, fn(*block), first, 0)
+
+    def fill(X: Any, vectors: Any) -> Array:
+        return _fold(write, jnp.broadcast_to(zero, X.shape[:1]), X, vectors, size)
+
+    return over_parts(fill, joined, X, vectors)

@@ -4,6 +4,7 @@ It is kept as Rᵀ M R with M near the identity, since H⁻¹ itself loses twice
 constant, so derivatives pass through M alone.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -11,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxopt_models._arrays import differentiable_if, matmul, nan_unless
+from jaxopt_models._batching import varying_like, when
 from jaxopt_models._regression.data import Data
 from jaxopt_models._regression.families import Family, PoissonIdentity
 from jaxopt_models._regression.groups import number_groups
@@ -20,6 +22,7 @@ from jaxopt_models._regression.penalty import Penalty
 from jaxopt_models._regression.problem import Problem, standardize
 from jaxopt_models._regression.result import Fit
 from jaxopt_models._regression.scaling import column_ranges, find_scaling
+from jaxopt_models._regression.shards import part_count
 from jaxopt_models._status import Status, first_status
 
 KINDS = "observed", "expected", "robust", "clustered"
@@ -40,6 +43,26 @@ def _whitened_gram(problem: Problem, root: Array, weights: Array) -> Array:
     return problem.design.in_basis(root).sum_rows(gram, weights, root)
 
 
+def _squared_totals(terms: Array, number: Array, count: Array, root: Array) -> Array:
+    """Σ t tᵀ over the clusters, for t = root @ the sum of a cluster's terms.
+
+    Every device holds the totals, and they can be as large as X. So they come a piece at a time.
+    """
+    pieces = part_count(terms)
+    size = len(number) // pieces
+
+    @functools.partial(jax.checkpoint, prevent_cse=False)
+    def add_piece(total: Array, first: Array) -> tuple[Array, None]:
+        def add(total: Array) -> Array:
+            totals = matmul(jax.ops.segment_sum(terms, number - first, size), root.T)
+            return total + matmul(totals.T, totals)
+
+        return when(first < count, add, total), None
+
+    zeros = varying_like(jnp.zeros_like(root), terms, number)
+    return lax.scan(add_piece, zeros, size * jnp.arange(pieces, dtype=number.dtype))[0]
+
+
 def _cluster_variance(
     problem: Problem, root: Array, rows: Data, scores: Array, clusters: Array, freedom: Array
 ) -> Array:
@@ -47,11 +70,10 @@ def _cluster_variance(
     live, weights = problem.design.live, rows.row_weights()
     number, count = number_groups(clusters, live)
     parts = problem.design.scaling.columns(rows.X, live) * (weights * scores)[None]
-    totals = matmul(jax.ops.segment_sum(parts.T, number, len(number)), root.T)
     groups = count.astype(scores.dtype)
     total = jnp.where(rows.has_whole_weights(), weights.sum(), live.sum(dtype=scores.dtype))
     factor = groups / (groups - 1) * (total - 1) / jnp.maximum(total - freedom, 0)
-    return factor * matmul(totals.T, totals)
+    return factor * _squared_totals(parts.T, number, count, root)
 
 
 def _is_stationary(

@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from jaxopt_models._arrays import matmul, matvec, vecmat
 from jaxopt_models._batching import any_member, varying_like
-from jaxopt_models._regression.blocks import Block, block_size, fold_blocks, is_large
+from jaxopt_models._regression.blocks import Block, block_size, is_large, map_blocks, reduce_blocks
 from jaxopt_models._regression.scaling import Scaling
 
 
@@ -113,22 +113,20 @@ class BlockDesign:
         return block.columns() if self.basis is None else block.predictor(self.basis)
 
     def _sum(self, fn: Callable[..., Any], vector: Array, zeros: Any, for_products: bool) -> Any:
-        def add(total: Any, _: Array, new: Array, block: Block, parts: Any) -> Any:
+        def term(new: Array, block: Block, parts: Any) -> Any:
             live = parts[0] & new
-            part = fn(StandardBlock(block, live, self.scaling), jnp.where(live, parts[1], 0))
-            return jax.tree.map(jnp.add, total, part)
+            return fn(StandardBlock(block, live, self.scaling), jnp.where(live, parts[1], 0))
 
         size = block_size(self.X, for_products=for_products)
-        return fold_blocks(add, varying_like(zeros, self), self.X, (self.live, vector), size)
+        return reduce_blocks(term, varying_like(zeros, self), self.X, (self.live, vector), size)
 
     def _map(self, fn: Callable[[StandardBlock], Array], argument: Array) -> Array:
-        def write(out: Array, first: Array, _: Array, block: Block, live: Array) -> Array:
-            part = fn(StandardBlock(block, live, self.scaling))
-            return lax.dynamic_update_slice_in_dim(out, part, first, 0)
+        def values(block: Block, live: Array) -> Array:
+            return fn(StandardBlock(block, live, self.scaling))
 
-        out = varying_like(jnp.zeros(len(self.live), argument.dtype), argument, self)
+        zero = varying_like(jnp.zeros((), argument.dtype), argument, self)
         size = block_size(self.X, for_products=argument.ndim > 1)
-        return fold_blocks(write, out, self.X, self.live, size)
+        return map_blocks(values, zero, self.X, self.live, size)
 
     def sum_rows(self, fn: Callable[[Array, Array], Array], vector: Array, like: Array) -> Array:
         zeros = jnp.zeros_like(like)

@@ -18,6 +18,7 @@ from jaxopt_models._regression.data import Data
 from jaxopt_models._regression.groups import as_groups
 from jaxopt_models._regression.implicit import member_bytes
 from jaxopt_models._regression.result import Fit, new_rows, observed_rows
+from jaxopt_models._regression.shards import on_any_mesh
 from jaxopt_models._regression.summary import Table, summarize
 from jaxopt_models._status import (
     Indexable,
@@ -125,6 +126,7 @@ class Inference(Indexable):
 
 
 @functools.partial(jax.jit, static_argnames="kind")
+@on_any_mesh
 def _infer(fit: Fit, data: Data, clusters: Array | None, kind: str) -> dict[str, Any]:
     if fit.intercept.ndim:
         return map_in_pieces(lambda fit: _infer(fit, data, clusters, kind), fit, member_bytes(data))

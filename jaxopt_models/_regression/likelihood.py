@@ -23,6 +23,7 @@ from jaxopt_models._regression.families import (
     PoissonIdentity,
     poisson_family,
 )
+from jaxopt_models._regression.shards import on_any_mesh
 from jaxopt_models._status import Status, first_failure, first_status, raise_if_invalid
 
 
@@ -77,6 +78,7 @@ def log_likelihood(family: Family, coef: Array, intercept: Array, data: Data) ->
 
 
 @jax.jit
+@on_any_mesh
 def checked_log_likelihood(
     family: Family, coef: Array, intercept: Array, data: Data
 ) -> tuple[Array, Array]:

@@ -19,6 +19,7 @@ from jaxopt_models._regression.penalty import NO_L1
 from jaxopt_models._regression.problem import standardize
 from jaxopt_models._regression.result import Fit
 from jaxopt_models._regression.scaling import Scaling
+from jaxopt_models._regression.shards import on_any_mesh
 from jaxopt_models._regression.solve import suits_sampling
 from jaxopt_models._regression.task import Task, as_task, run_in_sequence
 from jaxopt_models._status import is_concrete
@@ -113,6 +114,7 @@ class _Trail(NamedTuple):
 
 
 @functools.partial(jax.jit, static_argnames="fall_back")
+@on_any_mesh
 def follow(task: Task, grid: Grid, fall_back: bool) -> Path:
     shape, dtype = task.penalty.l2.shape, task.penalty.l2.dtype
 

@@ -23,6 +23,7 @@ from jaxopt_models._regression.path import Grid, Path, as_path, follow
 from jaxopt_models._regression.problem import standardize
 from jaxopt_models._regression.result import Fit
 from jaxopt_models._regression.scaling import Scaling, column_ranges
+from jaxopt_models._regression.shards import on_any_mesh
 from jaxopt_models._regression.task import Task, as_task, run
 from jaxopt_models._status import Result, Status, StatusArray, first_status, is_concrete
 
@@ -41,6 +42,7 @@ def _with_weights(task: Task, weights: Array) -> Task:
 
 
 @functools.partial(jax.jit, static_argnames=("replicates", "fall_back"))
+@on_any_mesh
 def _bootstrap(
     task: Task, clusters: Array | None, key: Array, replicates: int, fall_back: bool
 ) -> Fit:
@@ -128,6 +130,7 @@ def _held_out(task: Task, fits: Fit, weights: Array) -> Array:
 
 
 @functools.partial(jax.jit, static_argnames=("folds", "fall_back"))
+@on_any_mesh
 def _cross_validate(
     task: Task, grid: Grid, groups: Array | None, key: Array, folds: int, fall_back: bool
 ) -> CrossValidation:

@@ -16,7 +16,7 @@ from jax import Array, lax
 from jaxopt_models._arrays import matmul
 from jaxopt_models._batching import any_member, select, varying_like, when
 from jaxopt_models._regression.active_set import Matrix, constrained_step
-from jaxopt_models._regression.blocks import Block, block_size, fold_blocks, take_rows
+from jaxopt_models._regression.blocks import Block, block_size, reduce_blocks, take, take_rows
 from jaxopt_models._regression.data import Data
 from jaxopt_models._regression.design import StandardBlock
 from jaxopt_models._regression.families import Family, Model, PoissonIdentity
@@ -25,6 +25,7 @@ from jaxopt_models._regression.likelihood import total_log_density
 from jaxopt_models._regression.line_search import null_level
 from jaxopt_models._regression.penalty import Penalty
 from jaxopt_models._regression.scaling import Scaling, block_ranges, column_ranges, find_scaling
+from jaxopt_models._regression.shards import part_count
 
 # Gradients come from an eighth of the sample, then from the sample, then from all the rows.
 _ROUGH, _SAMPLED, _EXACT = range(3)
@@ -74,19 +75,20 @@ class _State(NamedTuple):
 
 
 def _sample_count(data: Data) -> int:
-    return -(-len(data.y) // block_size(data.X, for_products=True))
+    return -(-len(data.y) // (part_count(data.X) * block_size(data.X, for_products=True)))
 
 
 def _sample(data: Data, number: Array | int) -> Data:
     """One row from each of many even strata. All the samples together hold every row once."""
-    rows, count = len(data.y), _sample_count(data)
+    parts, count = part_count(data.X), _sample_count(data)
+    rows = len(data.y) // parts
     stratum = jnp.arange(-(-rows // count), dtype=jnp.uint32)
     # The jitter keeps periodic data from fooling it.
     jitter = (stratum * np.uint32(2654435769) >> 8).astype(jnp.int32)
     index = stratum.astype(jnp.int32) * count + (jitter + number) % count
     inside, index = index < rows, jnp.minimum(index, rows - 1)
-    sample = jax.tree.map(lambda a: a[index], data._replace(X=None))
-    weights = jnp.where(inside, sample.row_weights(), 0)
+    sample = jax.tree.map(lambda a: take(a, index, parts), data._replace(X=None))
+    weights = jnp.where(jnp.tile(inside, parts), sample.row_weights(), 0)
     return sample._replace(X=take_rows(data.X, index), weights=weights).weighted_rows()
 
 
@@ -121,14 +123,13 @@ def _from_all_rows(
 ) -> Any:
     """The sum of `fn(block, η, rows)` in one pass, which keeps nothing as long as y."""
 
-    def add(total: Any, _: Array, new: Array, X: Block, rows: Data) -> Any:
+    def term(new: Array, X: Block, rows: Data) -> Any:
         block = StandardBlock(X, None if rows.weights is None else rows.weights > 0, scaling)
         rows = rows._replace(weights=jnp.where(new, rows.row_weights(), 0))
-        part = fn(block, block.predictor(beta) + rows.row_offsets(), rows)
-        return jax.tree.map(jnp.add, total, part)
+        return fn(block, block.predictor(beta) + rows.row_offsets(), rows)
 
-    size = block_size(data.X, for_products=False)
-    return fold_blocks(add, varying_like(zeros, beta), data.X, data._replace(X=None), size, skip)
+    size, vectors = block_size(data.X, for_products=False), data._replace(X=None)
+    return reduce_blocks(term, varying_like(zeros, beta), data.X, vectors, size, skip=skip)
 
 
 def _with_secant(hessian: Array, step: Array, change: Array) -> Array:

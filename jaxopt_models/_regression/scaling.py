@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxopt_models._arrays import matmul
-from jaxopt_models._regression.blocks import Block, block_size, fold_blocks, is_large
+from jaxopt_models._regression.blocks import Block, block_size, is_large, reduce_blocks
 from jaxopt_models._regression.penalty import Penalty
 
 
@@ -104,15 +104,14 @@ def column_ranges(X: Any, weights: Array) -> Ranges:
     if not is_large(X):
         return block_ranges(Block(X, 0), weights > 0)
 
-    def widen(found: Ranges, _: Array, __: Array, block: Block, weights: Array) -> Ranges:
+    def extremes(_: Array, block: Block, weights: Array) -> tuple[Array, Array, Array]:
         low, high, finite = block_ranges(block, weights > 0)
-        return Ranges(
-            jnp.minimum(found.low, low), jnp.maximum(found.high, high), found.finite & finite
-        )
+        return -low, high, ~finite
 
-    far = jnp.full(X.shape[1], jnp.inf, weights.dtype)
-    size = block_size(X, for_products=False)
-    return fold_blocks(widen, Ranges(far, -far, jnp.array(True)), X, weights, size)
+    far = jnp.full(X.shape[1], -jnp.inf, weights.dtype)
+    start, size = (far, far, jnp.array(False)), block_size(X, for_products=False)
+    depth, high, faulty = reduce_blocks(extremes, start, X, weights, size, operation=jnp.maximum)
+    return Ranges(-depth, high, ~faulty)
 
 
 def find_scaling(ranges: Ranges, weights: Array, l2: Array, intercept: bool) -> Scaling:

@@ -24,6 +24,7 @@ from jaxopt_models._regression.implicit import differentiable_solve
 from jaxopt_models._regression.penalty import NO_L1, Penalty, as_penalty
 from jaxopt_models._regression.result import Details, Fit
 from jaxopt_models._regression.sampled import Start
+from jaxopt_models._regression.shards import on_any_mesh
 from jaxopt_models._status import Status, StatusArray, first_failure, first_status, is_traced
 
 MAX_COLUMNS = 10_000
@@ -91,6 +92,7 @@ def as_task(
 
 
 @functools.partial(jax.jit, static_argnames="fall_back")
+@on_any_mesh
 def run(task: Task, fall_back: bool) -> Fit:
     return run_in_sequence(task, None, fall_back)[0]
 

@@ -11,12 +11,23 @@ AnyArray = Array | np.ndarray
 Tree = TypeVar("Tree")
 
 
+def _culprits(frame: Any) -> str:
+    """For a message: the columns of a data frame that are not numeric."""
+    names = getattr(frame, "columns", ())
+    others = [str(name) for name in names if np.asarray(frame[name]).dtype.kind not in "biuf"]
+    return f" (see the columns {', '.join(others)})" if others else ""
+
+
 def as_array(name: str, value: Any) -> AnyArray:
     """A real array from an array, list, series or frame. Missing values become NaN.
 
     Host data stay in NumPy, because `jit` takes them faster than `jnp.asarray` does.
     """
+    if value is None:
+        raise ValueError(f"{name} must hold real numbers, but is None.")
     if isinstance(value, Array):
+        if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+            raise ValueError(f"{name} must hold real numbers, but is a random key.")
         array: AnyArray = value
     elif isinstance(value, np.ma.MaskedArray):
         array = np.where(value.mask, np.nan, value.data)
@@ -30,11 +41,12 @@ def as_array(name: str, value: Any) -> AnyArray:
             array = jnp.asarray(value)
         except (TypeError, ValueError) as error:
             raise ValueError(
-                f"{name} must be a dense, rectangular array of numbers: {error}"
+                f"{name} must be a dense, rectangular array of numbers{_culprits(value)}: {error}"
             ) from None
     if not (array.dtype.kind in "biuf" or jnp.issubdtype(array.dtype, jnp.floating)):
         raise ValueError(
-            f"{name} must hold real numbers, but has dtype {array.dtype}. Encode any text first."
+            f"{name} must hold real numbers, but has dtype {array.dtype}{_culprits(value)}. "
+            "Encode any text first."
         )
     return array
 
@@ -72,9 +84,17 @@ def as_scalar(name: str, value: Any) -> AnyArray:
 
 
 def as_count(name: str, value: Any) -> int:
-    if not isinstance(value, int | np.integer) or value < 1:
+    if not isinstance(value, int | np.integer) or isinstance(value, bool) or value < 1:
         raise ValueError(f"{name} must be a positive Python integer, not {value!r}.")
     return int(value)
+
+
+def as_flag(name: str, value: Any) -> bool:
+    if isinstance(value, jax.core.Tracer):
+        raise ValueError(f"{name} cannot be traced. Pass it through jit's static_argnames.")
+    if np.ndim(value) or value not in (0, 1):
+        raise ValueError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
 
 
 def as_key(key: Any) -> Array:
@@ -102,7 +122,12 @@ def differentiable_if(ok: Array, tree: Tree) -> Tree:
 
 
 def nan_unless(ok: Array, tree: Tree) -> Tree:
-    return jax.tree.map(lambda a: jnp.where(ok, a, jnp.nan), tree)
+    def masked(a: Array) -> Array:
+        # On a CPU, JAX 0.10 compiles a float32 exp(where(ok, a, a constant NaN)) to garbage.
+        fixed = jax.lax.stop_gradient(a)
+        return jnp.where(ok, a, jnp.subtract(fixed, fixed) * jnp.inf)
+
+    return jax.tree.map(masked, tree)
 
 
 def matmul(a: AnyArray, b: AnyArray) -> Array:

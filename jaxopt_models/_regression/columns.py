@@ -19,6 +19,19 @@ def _labels(X: Any) -> list[Any]:
     return list(X.columns) if hasattr(X, "columns") else [getattr(X, "name", None)]
 
 
+def check_order(labels: Any, owner: str, **series: Any) -> None:
+    """Refuse a pandas series with these labels in another order: position and label disagree."""
+    for name, value in series.items():
+        index = getattr(value, "index", None)
+        if not (hasattr(index, "equals") and hasattr(labels, "equals")) or index.equals(labels):
+            continue
+        if len(index) == len(labels) and index.isin(labels).all():
+            raise ValueError(
+                f"{name} has the labels of {owner} in another order. Use {name}.reindex to match "
+                f"them by label, or {name}.to_numpy() to match them by position."
+            )
+
+
 def named(name: str, value: Any, frame: Any) -> Any:
     """`value`, or the column of the frame that it names."""
     if not isinstance(value, str):
@@ -94,6 +107,7 @@ def read_columns(
     frame, is_formula = (y, True) if isinstance(X, str) else (X, False)
     sources = tuple((name, v) for name, v in vectors.items() if isinstance(v, str))
     vectors = {name: (known or Columns()).vector(name, v, frame) for name, v in vectors.items()}
+    check_order(getattr(frame, "index", None), "the frame's rows", y=y, **vectors)
     if not is_formula:
         if known is not None:
             return known.select(X), y, vectors, known, True
@@ -101,9 +115,10 @@ def read_columns(
             raise ValueError(f"{sources[0][0]} can name a column only if X is a formula.")
         return X, y, vectors, Columns(_names(_labels(X))), True
 
-    from jaxopt_models._regression.formula import encode, sides
+    from jaxopt_models._regression.formula import check_size, encode, sides
 
     response, terms = sides(X, frame)
+    check_size([*response, *terms], frame)
     y, _, missing = encode(response, frame)
     if y.shape[1] != 1:
         raise ValueError(f"The formula must have one numeric response, not {X!r}.")

@@ -13,7 +13,7 @@ from jax import Array, lax
 
 from jaxopt_models._arrays import differentiable_if, matmul, nan_unless
 from jaxopt_models._batching import varying_like, when
-from jaxopt_models._regression.data import Data
+from jaxopt_models._regression.data import Data, vectors_status
 from jaxopt_models._regression.families import Family, PoissonIdentity
 from jaxopt_models._regression.groups import number_groups
 from jaxopt_models._regression.hessian import ridge_in_basis
@@ -91,12 +91,14 @@ def _is_stationary(
 def wald(fit: Fit, rows: Data, clusters: Array | None, kind: str) -> Wald:
     model, (parameters, ridge, caveat, *_) = fit.model, fit.details
     family, separated = model.family, fit.status == Status.SEPARATED
+    fault = vectors_status(family, rows)
     parameters, ridge, rows = differentiable_if(fit.ok, (parameters, ridge, rows.weighted_rows()))
     data, constant = rows.as_proportions()
     weights, eps = data.row_weights(), float(jnp.finfo(parameters.dtype).eps)
     free, l2 = ridge < jnp.inf, jnp.where(ridge < jnp.inf, ridge, 0)
     X, *fixed = lax.stop_gradient((data.X, weights, l2))
-    scaling = find_scaling(column_ranges(X, fixed[0]), fixed[0], fixed[1], model.intercept)
+    ranges = column_ranges(X, fixed[0])
+    scaling = find_scaling(ranges, fixed[0], fixed[1], model.intercept)
     problem = standardize(data, Penalty(l2), scaling)
     free = jnp.pad(free, (int(model.intercept), 0), constant_values=True)
 
@@ -134,6 +136,8 @@ def wald(fit: Fit, rows: Data, clusters: Array | None, kind: str) -> Wald:
         same &= stationary | ~fit.ok | (caveat != Status.SOLVED) | singular
     code = first_status(
         (~fit.ok & ~separated, fit.status.code),
+        (fault != Status.SOLVED, fault),
+        (~ranges.finite, Status.INVALID_X),
         (~same, Status.OTHER_DATA),
         (caveat != Status.SOLVED, caveat),
         (separated, Status.SEPARATED),

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxopt_models._arrays import as_rows, as_vector
-from jaxopt_models._regression.families import Family, binomial_saturated
+from jaxopt_models._regression.families import Binomial, Family, binomial_saturated
 from jaxopt_models._status import Status, first_status
 
 
@@ -50,8 +50,7 @@ class Data(NamedTuple):
         """Binomial counts as weighted proportions, and the likelihood's missing constant."""
         if self.trials is None:
             return self, 0.0
-        counted = (self.y >= 0) & (self.y <= self.trials) & (self.trials < jnp.inf)
-        X, y, weights, offset, trials = self.keep_rows(counted)
+        X, y, weights, offset, trials = self.keep_rows(valid_responses(Binomial(), self)[0])
         proportions = y / jnp.where(trials > 0, trials, 1)
         constant = (weights * binomial_saturated(trials, y)).sum()
         return Data(X, proportions, weights * trials, offset), constant
@@ -74,15 +73,18 @@ def as_data(X: Any, y: Any, weights: Any = None, offset: Any = None, trials: Any
     )
 
 
+def valid_responses(family: Family, data: Data) -> tuple[Array, Status]:
+    """The rows whose y is possible, and the status for any other."""
+    if data.trials is None:
+        return family.is_valid(data.y), family.invalid_y
+    return (data.y >= 0) & (data.y <= data.trials) & (data.trials < jnp.inf), Status.INVALID_TRIALS
+
+
 def vectors_status(family: Family, data: Data) -> Array:
     """The first fault in anything but X."""
     weights = data.row_weights()
     data = data.weighted_rows()
-    if data.trials is None:
-        valid_y, invalid_y = family.is_valid(data.y), family.invalid_y
-    else:
-        valid_y = (data.y >= 0) & (data.y <= data.trials) & (data.trials < jnp.inf)
-        invalid_y = Status.INVALID_TRIALS
+    valid_y, invalid_y = valid_responses(family, data)
     return first_status(
         (~((weights >= 0) & (weights < jnp.inf)).all(), Status.INVALID_WEIGHTS),
         (~valid_y.all(), invalid_y),

@@ -1,9 +1,12 @@
 """Formulas, through formulaic. This module needs the `formula` extra."""
 
+import math
 import warnings
 from typing import Any
 
 import numpy as np
+
+from jaxopt_models._regression.limits import check_columns, check_memory
 
 try:
     import formulaic
@@ -11,6 +14,11 @@ try:
     from formulaic.materializers import PandasMaterializer
 except ImportError as error:
     raise ImportError("Formulas need formulaic: install jaxopt-models[formula].") from error
+
+
+def _check_frame(frame: Any) -> None:
+    if not hasattr(frame, "columns"):
+        raise ValueError(f"A formula needs a data frame, not {type(frame).__name__}.")
 
 
 def _as_series(column: Any) -> pd.Series:
@@ -39,13 +47,31 @@ def _complete_rows(spec: Any, frame: Any) -> tuple[pd.DataFrame, list[str]]:
     return table, list(used.columns[used.isna().any()])
 
 
+def check_size(terms: Any, frame: Any) -> None:
+    """Refuse a term with too many categories, such as an identifier, before it is made dense."""
+    _check_frame(frame)
+
+    def width(factor: Any) -> int:
+        names = [str(name) for name in factor.required_variables if name in frame.columns]
+        if len(names) != 1:
+            return 1
+        column = _as_series(frame[names[0]])
+        is_text = factor.expr == names[0] and not pd.api.types.is_numeric_dtype(column)
+        is_marked = factor.expr.startswith((f"C({names[0]})", f"C({names[0]},"))
+        return column.nunique() - 1 if is_text or is_marked else 1
+
+    for term in terms:
+        columns, way_out = math.prod(map(width, term.factors)), "Merge categories, or drop it."
+        check_columns(columns, f"The formula's term {term} makes", way_out)
+        check_memory(2 * 8 * columns * len(frame), f"The formula's term {term}", way_out)
+
+
 def encode(spec: Any, frame: Any) -> tuple[np.ndarray, Any, list[str]]:
     """One side of a formula as a matrix, its encoding, and the variables with missing values.
 
     Rows with missing values hold NaN.
     """
-    if not hasattr(frame, "columns"):
-        raise ValueError(f"A formula needs a data frame, not {type(frame).__name__}.")
+    _check_frame(frame)
     dropped: set[int] = set()
     try:
         table, missing = _complete_rows(spec, frame)

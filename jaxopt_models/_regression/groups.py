@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from jaxopt_models._arrays import as_vector
-from jaxopt_models._regression.columns import named
+from jaxopt_models._regression.columns import check_order, named
 from jaxopt_models._regression.data import Data
 from jaxopt_models._status import is_traced
 
@@ -17,10 +17,14 @@ def as_groups(name: str, labels: Any, data: Data, frame: Any) -> Any:
     if labels is None:
         return None
     labels, rows = named(name, labels, frame), len(data.y)
+    check_order(getattr(frame, "index", None), "y", **{name: labels})
     if is_traced(labels):
         return as_vector(name, labels, rows)
     # Numbering them here keeps text, and identifiers too long for 32 bits, apart.
-    labels = np.asarray(labels)
+    try:
+        labels = np.asarray(labels)
+    except ValueError:
+        raise ValueError(f"{name} must hold one label for each row, not nested lists.") from None
     if labels.shape not in ((rows,), (rows, 1)):
         raise ValueError(f"{name} must have shape ({rows},), not {labels.shape}.")
     live = np.ones(rows, bool)

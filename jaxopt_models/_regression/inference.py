@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import chex
 import jax
@@ -17,7 +18,8 @@ from jaxopt_models._regression.covariance import KINDS, wald
 from jaxopt_models._regression.data import Data
 from jaxopt_models._regression.groups import as_groups
 from jaxopt_models._regression.implicit import member_bytes
-from jaxopt_models._regression.result import Fit, new_rows, observed_rows
+from jaxopt_models._regression.limits import check_memory
+from jaxopt_models._regression.result import Fit, check_batch_size, new_rows, observed_rows
 from jaxopt_models._regression.shards import on_any_mesh
 from jaxopt_models._regression.summary import Table, summarize
 from jaxopt_models._status import (
@@ -30,12 +32,40 @@ from jaxopt_models._status import (
     raise_if_invalid,
 )
 
+Out = TypeVar("Out")
 
-def _normal_quantile(level: Any, dtype: Any) -> Array:
+
+def _as_level(level: Any) -> Any:
     level = as_scalar("level", level)
     if is_concrete(level) and not 0 < level < 1:
         raise ValueError(f"level must be a fraction between 0 and 1, such as 0.95, not {level}.")
-    return -special.ndtri(((1 - level) / 2).astype(dtype))
+    return level
+
+
+def _tail(level: Any, dtype: Any) -> Any:
+    """The chance beyond each end, taken before float32 can round a level to 1."""
+    return ((1 - _as_level(level)) / 2).astype(dtype)
+
+
+def _normal_quantile(tail: Array) -> Array:
+    return nan_unless((tail > 0) & (tail <= 0.5), -special.ndtri(tail))
+
+
+def _unnamed(fit: Fit) -> Fit:
+    return fit if fit.columns.names is None else dataclasses.replace(fit, columns=Columns())
+
+
+def _compiled(method: Callable[..., Out]) -> Callable[..., Out]:
+    """A method of `Inference` as one program, which the columns' names do not affect."""
+    program = jax.jit(method)
+
+    @functools.wraps(method)
+    def call(self: "Inference", *args: Any) -> Out:
+        if self.fit.columns.names is not None:
+            self = dataclasses.replace(self, fit=_unnamed(self.fit))
+        return program(self, *args)
+
+    return call
 
 
 def _deviations(whitened: Array, middle: Array) -> Array:
@@ -70,36 +100,46 @@ class Inference(Indexable):
         return ("intercept",) * self.fit.model.intercept + self.fit.names
 
     @property
+    @_compiled
     def parameters(self) -> Array:
         both = jnp.concatenate([self.fit.intercept[..., None], self.fit.coef], -1)
         return both[..., 1 - self.fit.model.intercept :]
 
     @property
+    @_compiled
     def covariance(self) -> Array:
         finite = jnp.isfinite(self.parameters)[..., None, :]
         root = nan_unless(finite, self.root[..., 1 - self.fit.model.intercept :])
         return matmul(root.mT, matmul(self.middle, root))
 
     @property
+    @_compiled
     def z_scores(self) -> Array:
         errors = self.standard_errors
         return self.parameters / jnp.where(errors > 0, errors, jnp.nan)
 
     @property
+    @_compiled
     def p_values(self) -> Array:
         return 2 * special.ndtr(-jnp.abs(self.z_scores))
 
     @property
+    @_compiled
     def aic(self) -> Array:
         return 2 * self.degrees_of_freedom - 2 * self.fit.log_likelihood
 
     @property
+    @_compiled
     def bic(self) -> Array:
         return jnp.log(self.observations) * self.degrees_of_freedom - 2 * self.fit.log_likelihood
 
     def confidence_intervals(self, level: Any = 0.95) -> tuple[Array, Array]:
         """The lower and the upper end for each parameter."""
-        half = _normal_quantile(level, self.root.dtype) * self.standard_errors
+        return self._intervals(_tail(level, self.root.dtype))
+
+    @_compiled
+    def _intervals(self, tail: Array) -> tuple[Array, Array]:
+        half = _normal_quantile(tail) * self.standard_errors
         return self.parameters - half, self.parameters + half
 
     def predict_interval(
@@ -107,17 +147,22 @@ class Inference(Indexable):
     ) -> tuple[Array, Array]:
         """The lower and the upper end of a confidence interval for the mean at each row of X."""
         X, offset = new_rows(self.fit, X, offset)
+        check_batch_size(self.fit, X, 2 * self.root.shape[-1])
+        return self._mean_intervals(X, offset, _tail(level, self.root.dtype))
+
+    @_compiled
+    def _mean_intervals(self, X: Array, offset: Array, tail: Array) -> tuple[Array, Array]:
         design = jnp.pad(X, ((0, 0), (1, 0)), constant_values=1).T
         eta = matmul(self.fit.details.parameters, design)
         eta = nan_unless(self.ok[..., None], eta + jnp.broadcast_to(offset, eta.shape))
         errors = _deviations(jnp.tensordot(self.root, design, 1, precision="highest"), self.middle)
-        half = _normal_quantile(level, self.root.dtype) * errors
+        half = _normal_quantile(tail) * errors
         low, high = (self.fit.model.family.mean(end) for end in (eta - half, eta + half))
         return jnp.maximum(low, 0), jnp.maximum(high, 0)
 
     def summary(self, level: float = 0.95) -> Table:
         """A table for one fit, as text."""
-        return summarize(self, level)
+        return summarize(self, float(_as_level(level)))
 
     def __repr__(self) -> str:
         if is_concrete(self.deviance) and self.deviance.ndim == 0:
@@ -169,15 +214,21 @@ def infer(
     >>> print(f"{errors[0]:.3f} {errors[1]:.3f}")
     0.500 0.539
     """
-    kind = covariance or ("observed" if clusters is None else "clustered")
-    if kind not in KINDS:
+    kind = ("observed" if clusters is None else "clustered") if covariance is None else covariance
+    if not isinstance(kind, str) or kind not in KINDS:
         raise ValueError(f"covariance must be one of {', '.join(KINDS)}, not {covariance!r}.")
     if (kind == "clustered") != (clusters is not None):
         raise ValueError("clusters must be given for covariance='clustered', and only for that.")
     data = observed_rows(fit, X, y, weights=weights, offset=offset, trials=trials)
     clusters = as_groups("clusters", clusters, data, y)
-    unnamed = fit if fit.columns.names is None else dataclasses.replace(fit, columns=Columns())
-    fields = _infer(unnamed, data, clusters, kind)
+    if fit.intercept.ndim:
+        fits, size = fit.intercept.size, fit.coef.shape[-1] + 1
+        check_memory(
+            2 * fits * size**2 * fit.coef.dtype.itemsize,
+            f"The covariances of {fits:,} fits",
+            "Take some of the fits at a time, as fit[:100].",
+        )
+    fields = _infer(_unnamed(fit), data, clusters, kind)
     raise_if_invalid(fields["status"].code)
     return Inference(fit=fit, kind=Kind(kind), **fields)
 
@@ -192,17 +243,8 @@ class LikelihoodRatio(Result):
     status: StatusArray
 
 
-def likelihood_ratio_test(full: Fit, reduced: Fit) -> LikelihoodRatio:
-    """Test `reduced` against `full`, a model that contains it and was fitted to the same data.
-
-    It is valid under separation too, where Wald's test of a diverging coefficient is not.
-    """
-    if not (isinstance(full, Fit) and isinstance(reduced, Fit)):
-        raise ValueError("full and reduced must each be a Fit. An Inference holds its own as .fit.")
-    if full.model.family != reduced.model.family:
-        raise ValueError(
-            "full and reduced must have the same link, and both or neither have trials."
-        )
+@jax.jit
+def _likelihood_ratio(full: Fit, reduced: Fit) -> LikelihoodRatio:
     statistic = 2 * (full.log_likelihood - reduced.log_likelihood)
     sizes = [(f.details.ridge < jnp.inf).sum(-1) + int(f.model.intercept) for f in (full, reduced)]
     totals = full.details.total_weight, reduced.details.total_weight
@@ -215,7 +257,6 @@ def likelihood_ratio_test(full: Fit, reduced: Fit) -> LikelihoodRatio:
         *((f.details.caveat != Status.SOLVED, f.details.caveat) for f in (full, reduced)),
         ((freedom <= 0) | (statistic < -rounding) | ~same_rows, Status.NOT_NESTED),
     )
-    raise_if_invalid(code)
     statistic = jnp.maximum(statistic, 0)
     p_value = special.gammaincc(freedom.astype(statistic.dtype) / 2, statistic / 2)
     return LikelihoodRatio(
@@ -224,3 +265,22 @@ def likelihood_ratio_test(full: Fit, reduced: Fit) -> LikelihoodRatio:
         p_value=nan_unless(code == Status.SOLVED, p_value),
         status=StatusArray(code),
     )
+
+
+def likelihood_ratio_test(full: Fit, reduced: Fit) -> LikelihoodRatio:
+    """Test `reduced` against `full`, a model that contains it and was fitted to the same data.
+
+    It is valid under separation too, where Wald's test of a diverging coefficient is not.
+    """
+    if not (isinstance(full, Fit) and isinstance(reduced, Fit)):
+        raise ValueError("full and reduced must each be a Fit. An Inference holds its own as .fit.")
+    if full.model.family != reduced.model.family:
+        raise ValueError(
+            "full and reduced must have the same link, and both or neither have trials."
+        )
+    shapes = full.intercept.shape, reduced.intercept.shape
+    if not all(a == b or 1 in (a, b) for a, b in zip(*map(reversed, shapes), strict=False)):
+        raise ValueError(f"full and reduced must be batches of matching shapes, not {shapes}.")
+    test = _likelihood_ratio(_unnamed(full), _unnamed(reduced))
+    raise_if_invalid(test.status.code)
+    return test

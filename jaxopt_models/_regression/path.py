@@ -21,7 +21,13 @@ from jaxopt_models._regression.result import Fit
 from jaxopt_models._regression.scaling import Scaling
 from jaxopt_models._regression.shards import on_any_mesh
 from jaxopt_models._regression.solve import suits_sampling
-from jaxopt_models._regression.task import Task, as_task, run_in_sequence
+from jaxopt_models._regression.task import (
+    Task,
+    as_task,
+    check_fit_count,
+    check_options,
+    run_in_sequence,
+)
 from jaxopt_models._status import is_concrete
 
 
@@ -55,7 +61,8 @@ def _as_values(name: str, value: Any, columns: int) -> Any:
 def as_path(
     link: str, X: Any, y: Any, l1: Any, l2: Any, length: int, smallest: Any, options: dict[str, Any]
 ) -> tuple[Task, Grid, Columns]:
-    ridge_only = l1 is None and np.ndim(l2) > 0
+    check_options(options)
+    ridge_only = l1 is None and as_array("l2", l2).ndim > 0
     task, names = as_task(family_of(link), X, y, l1=NO_L1 if ridge_only else 0.0, **options)
     columns, shares = task.data.X.shape[1], None
     if l1 is None and not ridge_only:
@@ -66,12 +73,16 @@ def as_path(
         smallest = as_scalar("smallest", smallest)
         if is_concrete(smallest) and not 0 < smallest <= 1:
             raise ValueError(f"smallest must be a fraction in (0, 1], not {smallest}.")
-        shares = smallest ** np.linspace(0, 1, as_count("length", length))
-        l1 = np.full(len(shares), -1.0)
+        length = as_count("length", length)
+        check_fit_count(task, length, f"A path of length={length:,}", "Use fewer penalties.")
+        shares, l1 = smallest ** np.linspace(0, 1, length), np.full(length, -1.0)
+        if not is_concrete(smallest):
+            l1 = jnp.where((smallest > 0) & (smallest <= 1), l1, jnp.nan)
     l1, l2 = _as_values("l1", 0.0 if l1 is None else l1, columns), _as_values("l2", l2, columns)
     count = max(len(l1), len(l2))
     if {len(l1), len(l2)} - {1, count}:
         raise ValueError(f"l1 and l2 must have equally many values, not {len(l1)} and {len(l2)}.")
+    check_fit_count(task, count, f"A path of {count:,} values of l1 or l2", "Use fewer penalties.")
     grid = Grid(l1.repeat(count // len(l1), 0), l2.repeat(count // len(l2), 0), shares)
     return task, cast(grid, task.data.y.dtype), names
 

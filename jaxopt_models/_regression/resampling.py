@@ -24,8 +24,8 @@ from jaxopt_models._regression.problem import standardize
 from jaxopt_models._regression.result import Fit
 from jaxopt_models._regression.scaling import Scaling, column_ranges
 from jaxopt_models._regression.shards import on_any_mesh
-from jaxopt_models._regression.task import Task, as_task, run
-from jaxopt_models._status import Result, Status, StatusArray, first_status, is_concrete
+from jaxopt_models._regression.task import Task, as_task, check_fit_count, check_options, run
+from jaxopt_models._status import Result, Status, StatusArray, first_status, is_concrete, is_traced
 
 
 def _units(task: Task, labels: Array | None) -> tuple[Array, Array]:
@@ -92,10 +92,13 @@ def bootstrap(
     >>> print(fits.coef.shape, f"{fits.coef.std():.1f}")
     (1000, 1) 0.2
     """
+    check_options(options)
     task, columns = as_task(family_of(link), X, y, **options)
     clusters = as_groups("clusters", clusters, task.data, y)
-    arguments = clusters, as_key(key), as_count("replicates", replicates)
-    fits = lean_first(_bootstrap, lambda fits: fits.ok, task, *arguments)
+    replicates = as_count("replicates", replicates)
+    way_out = "Draw fewer at a time, each time with a new key."
+    check_fit_count(task, replicates, f"replicates={replicates:,}", way_out)
+    fits = lean_first(_bootstrap, lambda fits: fits.ok, task, clusters, as_key(key), replicates)
     return finish(fits, columns)
 
 
@@ -187,6 +190,16 @@ def _cross_validate(
     )
 
 
+def _most_folds(task: Task, groups: Any) -> float:
+    rows, weights = len(task.data.y), task.data.weights
+    if is_concrete(groups):
+        return int(groups.max()) + 1
+    if groups is not None or weights is None:
+        return rows
+    total = weights.sum()  # they may be numbers of repeated rows
+    return math.inf if is_traced(total) else max(rows, float(total))
+
+
 def cross_validate(
     X: Any,
     y: Any,
@@ -217,13 +230,14 @@ def cross_validate(
     (1, [True, False, False, False])
     """
     task, grid, columns = as_path(link, X, y, l1, l2, length, smallest, options)
-    groups, units = as_groups("groups", groups, task.data, y), math.inf
-    if is_concrete(groups) or (groups is None and task.data.weights is None):
-        units = len(task.data.y) if groups is None else int(groups.max()) + 1
-    if not 2 <= as_count("folds", folds) <= units:
-        most = "" if units == math.inf else f" to {units}, the number of rows or groups"
+    groups, folds = as_groups("groups", groups, task.data, y), as_count("folds", folds)
+    units = _most_folds(task, groups)
+    if not 2 <= folds <= units:
+        most = "" if units == math.inf else f" to {units:.0f}, the number of rows or groups"
         raise ValueError(f"folds must be from 2{most}, not {folds}.")
-    arguments = grid, groups, as_key(key), int(folds)
+    request = f"folds={folds:,} with {len(grid.l1):,} penalties"
+    check_fit_count(task, (folds + 1) * len(grid.l1), request, "Use fewer folds or penalties.")
+    arguments = grid, groups, as_key(key), folds
     result = lean_first(
         _cross_validate, lambda r: ~np.isnan(r.score) & r.path.fits.ok, task, *arguments
     )

@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax
 
 from jaxopt_models._arrays import (
+    as_flag,
     as_scalar,
     as_vector,
     cast,
@@ -17,17 +18,16 @@ from jaxopt_models._arrays import (
     nan_unless,
 )
 from jaxopt_models._regression.blocks import borrow, is_large
-from jaxopt_models._regression.columns import Columns, read_columns
+from jaxopt_models._regression.columns import Columns, check_order, read_columns
 from jaxopt_models._regression.data import Data, as_data, vectors_status
 from jaxopt_models._regression.families import Binomial, Family, Logistic, Model
 from jaxopt_models._regression.implicit import differentiable_solve
+from jaxopt_models._regression.limits import check_columns, check_memory
 from jaxopt_models._regression.penalty import NO_L1, Penalty, as_penalty
 from jaxopt_models._regression.result import Details, Fit
 from jaxopt_models._regression.sampled import Start
 from jaxopt_models._regression.shards import on_any_mesh
 from jaxopt_models._status import Status, StatusArray, first_failure, first_status, is_traced
-
-MAX_COLUMNS = 10_000
 
 
 class Task(NamedTuple):
@@ -65,30 +65,40 @@ def as_task(
     firth: bool = False,
     start: Any = None,
 ) -> tuple[Task, Columns]:
+    fit_intercept, firth = as_flag("fit_intercept", fit_intercept), as_flag("firth", firth)
+    check_order(getattr(X, "columns", None), "X's columns", l1=l1, l2=l2, lower=lower, upper=upper)
     if (firth or trials is not None) and not isinstance(family, Logistic):
         raise ValueError("firth and trials are for logistic fits only.")
     vectors = {"weights": weights, "offset": offset, "trials": trials}
     X, y, vectors, names, has_intercept = read_columns(X, y, vectors)
     data = as_data(X, y, **vectors)
-    model = Model(
-        family if data.trials is None else Binomial(),
-        bool(fit_intercept) and has_intercept,
-        bool(firth),
-    )
+    family = family if data.trials is None else Binomial()
+    model = Model(family, fit_intercept and has_intercept, firth)
     columns = data.X.shape[1]
     if columns == 0 and not model.intercept:
         raise ValueError("X has no columns and fit_intercept is False: there is nothing to fit.")
-    if columns > MAX_COLUMNS:
-        raise ValueError(
-            f"X has {columns:,} columns, and the limit is {MAX_COLUMNS:,}, because the Hessian is "
-            "dense. X needs one row for each observation: transpose it, or select columns first."
-        )
+    check_columns(
+        columns, "X has", "X needs one row for each observation: transpose it, or select columns."
+    )
     task = Task(model, data, as_penalty(columns, l1, l2, lower, upper), _as_start(start, columns))
     with np.errstate(over="ignore"):  # a bound beyond float32 is no bound
         task = cast(task, float_dtype(*data))
     if is_large(task.data.X) and not is_traced(task):
         task = task._replace(data=task.data._replace(X=borrow(task.data.X)))
     return task, names
+
+
+def check_options(options: dict[str, Any]) -> None:
+    """For the functions that pass their other keywords on to a fit."""
+    known = as_task.__kwdefaults__ or {}
+    if unknown := [name for name in options if name not in known]:
+        raise ValueError(f"{unknown[0]} is not an option. A fit's are {', '.join(known)}.")
+
+
+def check_fit_count(task: Task, count: int, request: str, way_out: str) -> None:
+    """Refuse a batch of fits whose results alone, with the copy that joins them, are too large."""
+    each = (3 * task.data.X.shape[1] + 8) * task.data.y.dtype.itemsize
+    check_memory(2 * count * each, request, way_out)
 
 
 @functools.partial(jax.jit, static_argnames="fall_back")

@@ -5,10 +5,12 @@ import pandas as pd
 import pytest
 
 import jaxopt_models as jm
+from jaxopt_models import plots
 from tests.support import regression_oracle as oracle
 
 X, Y = oracle.draw("logit", 0, np.float32)
 X = np.round(10 * X)
+FRAME, KEY = pd.DataFrame(X, columns=list("abc")), jax.random.key(0)
 
 
 def spoiled(array, value):
@@ -21,6 +23,7 @@ def spoiled(array, value):
     ("features", "labels"),
     [
         (X.tolist(), Y.tolist()),
+        (FRAME.set_axis(FRAME.index + 7), pd.Series(Y)),
         (X.astype(np.uint8), Y.astype(bool)),
         (X.astype(np.float16), Y[:, None]),
         (jnp.asarray(X, jnp.bfloat16), jnp.asarray(Y, int)),
@@ -50,7 +53,14 @@ def test_float32_stays_float32_under_x64(x64):
         ({"X": X[None]}, "X must have shape"),
         ({"X": X[:0], "y": Y[:0]}, "X has no rows"),
         ({"X": [[1, 2], [3]]}, "X must be a dense"),
-        ({"X": pd.DataFrame({"size": ["1"] * len(Y)})}, "X must hold real numbers"),
+        ({"X": pd.DataFrame({"size": ["1"] * len(Y)})}, "real numbers.*columns size"),
+        ({"X": pd.DataFrame(X).assign(day=pd.Timestamp(0))}, "X must be .*columns day"),
+        ({"X": KEY}, "X must hold real numbers, but is a random key"),
+        ({"y": None}, "y must hold real numbers, but is None"),
+        ({"X": FRAME, "y": pd.Series(Y)[::-1]}, "y has the labels of the frame's rows in another"),
+        ({"X": FRAME, "l2": pd.Series([9, 0, 0], list("cba"))}, "l2 has the labels of X's columns"),
+        ({"fit_intercept": "no"}, "fit_intercept must be True or False"),
+        ({"firth": None}, "firth must be True or False"),
         ({"X": np.ma.masked_equal(X, 3)}, "X holds NaN"),
         ({"y": Y[1:]}, r"y must have shape \(60,\)"),
         ({"y": 2 * Y - 1}, "Code the classes as 0 and 1"),
@@ -88,6 +98,70 @@ def test_bad_values_raise_or_set_a_status_when_traced(name, value, status):
 
 
 traced_fit = jax.jit(jm.fit_poisson, static_argnames="link")
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"y": Y + 1}, "Code the classes as 0 and 1"),
+        ({"y": 2 * Y - 1}, "Code the classes as 0 and 1"),
+        ({"y": Y[1:]}, "y must have shape"),
+        ({"fit": X}, "fit must be a Fit, not ndarray"),
+    ],
+)
+@pytest.mark.parametrize("call", [jm.Fit.residuals, jm.infer, plots.plot_fit, plots.plot_residuals])
+def test_data_held_against_a_fit_are_checked(call, changes, message):
+    arguments = {"fit": jm.fit_logistic(X[:, 0], Y), "X": X[:, 0], "y": Y} | changes
+    with pytest.raises(ValueError, match=message):
+        call(*arguments.values())
+
+
+def test_a_missing_or_traced_bad_value_spoils_only_its_own_residual():
+    fit = jm.fit_logistic(X[:, 0], Y)
+    expected = spoiled(np.array(fit.residuals(X[:, 0], Y)), np.nan)
+    np.testing.assert_array_equal(fit.residuals(X[:, 0], spoiled(Y, np.nan)), expected)
+    traced = jax.jit(jm.Fit.residuals)(fit, X[:, 0], spoiled(Y, 2))
+    np.testing.assert_allclose(traced, expected, 1e-6)
+
+
+def test_a_failure_stays_nan_through_compiled_arithmetic():
+    fit = jm.fit_poisson(X[:, [0, 0, 1]], Y, link="log")
+    assert np.isnan(fit.predict(X)).all()
+    assert np.isnan(jax.jit(jm.Fit.predict)(fit, X)).all()
+
+
+def many(fit, count=10**7):
+    return jax.tree.map(lambda a: np.broadcast_to(a, (count, *a.shape)), fit)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda fit: jm.infer(fit, spoiled(X[:, 0], np.nan), Y), "X holds NaN"),
+        (lambda fit: jm.infer(fit, X[:, 0], Y, covariance=np.eye(2)), "covariance must be one of"),
+        (lambda fit: jm.infer(fit, X[:, 0], Y).summary(95), "level must be a fraction"),
+        (lambda fit: jm.likelihood_ratio_test(many(fit, 2), many(fit, 3)), "matching shapes"),
+        (lambda fit: many(fit).predict(np.broadcast_to(X[0, 0], 10**7)), "GB.*some of the fits"),
+        (lambda fit: plots.plot_path(fit), "path must be a Path"),
+        (lambda fit: plots.plot_residuals(fit, X[:, 0], np.nan * Y), "no complete row"),
+        (lambda _: jax.jit(jm.fit_logistic)(X, Y, firth=True), "firth cannot be traced"),
+        (lambda _: jm.fit_path(X, Y, link="log", wieghts=Y), "wieghts is not an option"),
+        (lambda _: jm.fit_path(X, Y, link="log", length=10**13), "length=.* GB.*fewer"),
+        (lambda _: jm.fit_path(X, Y, link="log", l2=[[1], [1, 2]]), "l2 must be a dense"),
+    ],
+)
+def test_bad_requests_are_named(call, message):
+    with pytest.raises(ValueError, match=message):
+        call(jm.fit_logistic(X[:, 0], Y))
+
+
+@pytest.mark.parametrize("term", ["name", "C(number)", "C(number // 200):C(number)", "shop:town"])
+def test_a_formula_refuses_too_many_categories(term):
+    number = np.arange(40_000)
+    table = pd.DataFrame({"y": 1, "number": number, "shop": number % 200, "town": number // 200})
+    table = table.assign(name=number.astype(str)).astype({"shop": "category", "town": str})
+    with pytest.raises(ValueError, match="columns, and the limit is 10,000"):
+        jm.fit_poisson(f"y ~ {term}", table, link="log")
 
 
 def test_link_has_no_default():

@@ -126,6 +126,12 @@ def test_bootstrap_memory_does_not_grow_with_x_times_replicates():
     ("call", "options", "message"),
     [
         (jm.bootstrap, {"replicates": 0}, "replicates must be a positive"),
+        (jm.bootstrap, {"replicates": True}, "replicates must be a positive"),
+        (jm.bootstrap, {"replicates": 10**13}, "replicates=.* GB.*fewer at a time"),
+        (jm.bootstrap, {"groups": np.arange(60)}, "groups is not an option"),
+        (jm.cross_validate, {"clusters": np.arange(60)}, "clusters is not an option"),
+        (jm.cross_validate, {"folds": 10**6, "weights": 2}, "folds must be from 2 to 120"),
+        (jm.cross_validate, {"folds": 10**12, "weights": 1e12}, "folds=.* GB.*fewer folds"),
         (jm.bootstrap, {"link": "probit"}, "link must be"),
         (jm.bootstrap, {"firth": True}, "logistic fits only"),
         (jm.bootstrap, {"key": 0}, "key must be"),

@@ -14,7 +14,7 @@ from jaxopt_models._preference.verdicts import Verdict, compare
 from jaxopt_models._regression.columns import named
 from jaxopt_models._regression.inference import Inference
 from jaxopt_models._regression.path import Path
-from jaxopt_models._regression.result import Fit, means_and_residuals, observed_rows
+from jaxopt_models._regression.result import Fit, check_is_fit, means_and_residuals, observed_rows
 
 __all__ = ["plot_fit", "plot_path", "plot_residuals", "plot_verdicts"]
 
@@ -28,6 +28,7 @@ _COLORS = {
 
 def _one_fit(fit: Fit | Inference) -> Fit:
     fit = fit.fit if isinstance(fit, Inference) else fit
+    check_is_fit(fit)
     if fit.intercept.ndim:
         raise ValueError(f"fit must be one fit, not a batch of shape {fit.intercept.shape}.")
     if not fit.ok:
@@ -57,7 +58,7 @@ def plot_fit(
     if len(variables if has_formula else fit.coef) != 1:
         raise ValueError(f"fit must be one fit of one variable, but coef is {fit.coef.shape}.")
     data = observed_rows(fit, X, y, offset=offset, trials=trials)
-    u = np.asarray(data.X)[:, 0]
+    u, (means, _) = np.asarray(data.X)[:, 0], means_and_residuals(fit, data, "response")
     if has_formula:
         source = y if isinstance(X, str) else X
         u = np.asarray(
@@ -67,15 +68,17 @@ def plot_fit(
                 len(u),
             )
         )
+    if not np.isfinite(u).any():
+        raise ValueError("X holds no finite value to draw.")
     ax = ax or plt.subplots(layout="constrained")[1]
     shares = (
         data.y if data.trials is None else data.y / np.where(data.trials > 0, data.trials, np.nan)
     )
     ax.plot(u, shares, "o", color="gray", fillstyle="none", label="data")
     if data.offset is not None:
-        ax.plot(u, means_and_residuals(fit, data, "response")[0], "_", label="fitted mean")
+        ax.plot(u, means, "_", label="fitted mean")
     else:
-        grid = np.linspace(np.nanmin(u), np.nanmax(u), 200)
+        grid = np.linspace(u[np.isfinite(u)].min(), u[np.isfinite(u)].max(), 200)
         rows: Any = grid
         if has_formula:
             import pandas as pd  # which formulas need anyway
@@ -113,6 +116,8 @@ def plot_residuals(
     data = observed_rows(fit, X, y, weights=weights, offset=offset, trials=trials)
     columns = np.array([*means_and_residuals(fit, data, "pearson"), data.row_weights()], float)
     mean, residuals, weights = columns[:, np.isfinite(columns).all(0) & (columns[2] > 0)]
+    if not len(mean):
+        raise ValueError("X and y have no complete row to draw.")
     # Bins are ranges of the mean, so that the order of tied rows cannot matter.
     edges = np.quantile(mean, np.linspace(0, 1, min(round(len(mean) ** 0.5), 40) + 1)[1:-1])
     bins = np.unique(np.searchsorted(edges, mean), return_inverse=True)[1]
@@ -130,6 +135,10 @@ def plot_residuals(
 
 def plot_path(path: Path, *, ax: Axes | None = None) -> Axes:
     """Each coefficient against the penalty that varies."""
+    if not isinstance(path, Path):
+        raise ValueError(
+            f"path must be a Path, not {type(path).__name__}. A CrossValidation has one as .path."
+        )
     if path.l1.ndim != 1 or path.l2.ndim != 1:
         raise ValueError("path must be one path, with one value of each penalty for each fit.")
     name = "l1" if np.ptp(path.l1) > 0 else "l2"

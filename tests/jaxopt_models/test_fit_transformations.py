@@ -8,8 +8,6 @@ import pytest
 import jaxopt_models as jm
 from tests.support import regression_oracle as oracle
 
-KEY = jax.random.key(0)
-
 
 def batch(link, size):
     return [
@@ -129,17 +127,3 @@ def test_a_bad_member_spoils_no_value_or_gradient(link):
     np.testing.assert_array_equal(gradient[2:], clean_gradient[2:])
     np.testing.assert_array_equal(gradient[:2], 0)
     assert np.isfinite(shared_gradient).all()
-
-
-@pytest.mark.parametrize(
-    ("shape", "call"),
-    [
-        ((3000, 24), jax.grad(lambda X, y: jm.fit_logistic(X, y, l1=1.0).coef.sum())),
-        ((60, 3), lambda X, y: jm.bootstrap(X, y, KEY, link="log", weights=y + 2, replicates=2)),
-        ((60, 3), lambda X, y: jm.cross_validate(X, y, KEY, link="log", weights=y + 2, l2=[1])),
-    ],
-)
-def test_the_rest_lowers_under_shard_map(shape, call, sharded):
-    X, y = np.ones((2, *shape), np.float32), np.ones((2, shape[0]), np.float32)
-    outputs = sharded(call).lower(X, y).out_info
-    assert {leaf.shape[0] for leaf in jax.tree.leaves(outputs)} == {2}

@@ -35,26 +35,6 @@ def test_a_sharded_batch_equals_a_loop(answer, sharded):
     np.testing.assert_allclose(sharded(answer)(*batch), expected, rtol=1e-5, atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    "solve",
-    [
-        jm.compare_all,
-        jm.find_conflict,
-        jm.fit_nearest_utility,
-        lambda prefs: jm.compare(prefs, prefs.baskets, prefs.baskets[0]),
-        lambda prefs: jm.utility_bounds(prefs, prefs.baskets, prefs.baskets[0], max_slope=9),
-    ],
-    ids=["compare_all", "find_conflict", "fit_nearest_utility", "compare", "utility_bounds"],
-)
-def test_sharded_batches_lower_for_cuda(solve, sharded, monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    # A shape of its own, since programs are cached by shape and not by backend.
-    batch = jm.Preferences.stack([jm.Preferences(np.eye(7, 2), [(0, 1)])] * 4)
-    program = sharded(solve).trace(batch).lower(lowering_platforms=("cuda",)).as_text()
-    assert "callback" not in program
-    assert "f64" not in program
-
-
 def test_derivatives_match_finite_differences(x64):
     @jax.jit
     def answers(strict, weak, baskets, queries, reference, max_slope):

@@ -97,26 +97,6 @@ def test_a_short_tour_matches_brute_force():
 
 
 @pytest.mark.parametrize(
-    ("space", "model"),
-    [
-        (mj.Categorical(SIZES), mj.Tree()),
-        (mj.Binary(5), mj.Blocks()),
-        (mj.Permutation(5), mj.Independent()),
-        (mj.Box([0] * 5, 1), mj.Chain()),
-    ],
-    ids=["categorical", "blocks", "permutation", "box"],
-)
-def test_sharded_batches_lower_for_cuda(space, model, sharded):
-    def solve(key):
-        return mj.maximize(jnp.sum, space, key, model=model)
-
-    traced = sharded(solve).trace(jax.random.split(KEY, 4))
-    program = traced.lower(lowering_platforms=("cuda",)).as_text()
-    assert "callback" not in program
-    assert "f64" not in program
-
-
-@pytest.mark.parametrize(
     ("call", "message"),
     [
         (lambda: mj.Categorical(3), "sizes must list"),

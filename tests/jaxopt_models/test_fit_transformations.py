@@ -5,7 +5,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-import jaxopt_models as jm
 from tests.support import regression_oracle as oracle
 
 

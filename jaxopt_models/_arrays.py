@@ -92,7 +92,7 @@ def as_count(name: str, value: Any) -> int:
 def as_flag(name: str, value: Any) -> bool:
     if isinstance(value, jax.core.Tracer):
         raise ValueError(f"{name} cannot be traced. Pass it through jit's static_argnames.")
-    if np.ndim(value) or value not in (0, 1):
+    if getattr(value, "ndim", 0) or value not in (0, 1):
         raise ValueError(f"{name} must be True or False, not {value!r}.")
     return bool(value)
 

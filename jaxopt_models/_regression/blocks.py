@@ -110,9 +110,11 @@ def _slice_rows(X: Any, start: Array, size: int) -> Block:
 
 def block_size(X: Any, *, for_products: bool) -> int:
     """Rows of a part that stay in cache; matrix products need more of them to use every core."""
-    rows, columns = X.shape
+    rows, columns = X.shape[0] // part_count(X), X.shape[1]
     size = piece_size(8 * columns) if for_products else piece_size(64 * columns)
-    return min(max(size // 64 * 64, 4 * columns if for_products else 64), rows // part_count(X))
+    count = -(-rows // max(size // 64 * 64, 4 * columns if for_products else 64))
+    # Even blocks leave the last one little to repeat of the one before.
+    return min(-(-rows // (16 * count)) * 16, rows)
 
 
 def _fold(
@@ -143,7 +145,7 @@ def reduce_blocks(
     size: int,
     *,
     skip: Array | None = None,
-    operation: jnp.ufunc = jnp.add,
+    operation: Any = jnp.add,
 ) -> Any:
     """The sum, or the maximum, of `fn(new, block of X, blocks of vectors)` over the blocks.
 

@@ -21,9 +21,11 @@ def _labels(X: Any) -> list[Any]:
 
 def check_order(labels: Any, owner: str, **series: Any) -> None:
     """Refuse a pandas series with these labels in another order: position and label disagree."""
+    if not hasattr(labels, "equals"):
+        return
     for name, value in series.items():
-        index = getattr(value, "index", None)
-        if not (hasattr(index, "equals") and hasattr(labels, "equals")) or index.equals(labels):
+        index: Any = getattr(value, "index", None)
+        if not hasattr(index, "equals") or index.equals(labels):
             continue
         if len(index) == len(labels) and index.isin(labels).all():
             raise ValueError(

@@ -12,7 +12,7 @@ from jaxopt_models._regression.penalty import NO_L1
 from jaxopt_models._regression.result import Fit
 from jaxopt_models._regression.solve import suits_sampling
 from jaxopt_models._regression.task import Task, as_task, run
-from jaxopt_models._status import is_traced, raise_if_invalid
+from jaxopt_models._status import Status, is_traced, raise_if_invalid
 
 
 def lean_first(
@@ -26,8 +26,13 @@ def lean_first(
     return program(task, *others, fall_back=True)
 
 
+def solved(fits: Fit) -> np.ndarray:
+    """`fits.ok` on the host, which spares launching two more programs to test it."""
+    return np.asarray(fits.status) == Status.SOLVED
+
+
 def _fit(task: Task, columns: Columns) -> Fit:
-    return finish(lean_first(run, lambda fit: fit.ok, task), columns)
+    return finish(lean_first(run, solved, task), columns)
 
 
 def finish(fit: Fit, columns: Columns) -> Fit:

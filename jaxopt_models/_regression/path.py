@@ -13,7 +13,7 @@ from jaxopt_models._arrays import as_array, as_count, as_scalar, cast
 from jaxopt_models._batching import varying_like
 from jaxopt_models._regression.columns import Columns
 from jaxopt_models._regression.families import PoissonIdentity, family_of
-from jaxopt_models._regression.fit import finish, lean_first
+from jaxopt_models._regression.fit import finish, lean_first, solved
 from jaxopt_models._regression.implicit import gate
 from jaxopt_models._regression.penalty import NO_L1
 from jaxopt_models._regression.problem import standardize
@@ -186,5 +186,5 @@ def fit_path(
     [0, 1, 2, 2]
     """
     task, grid, columns = as_path(link, X, y, l1, l2, length, smallest, options)
-    path = lean_first(follow, lambda path: path.fits.ok, task, grid)
+    path = lean_first(follow, lambda path: solved(path.fits), task, grid)
     return Path(l1=path.l1, l2=path.l2, fits=finish(path.fits, columns))

@@ -16,7 +16,7 @@ from jaxopt_models._batching import map_in_pieces, select, varying_like
 from jaxopt_models._regression.data import vectors_status
 from jaxopt_models._regression.draws import deal, poisson
 from jaxopt_models._regression.families import PoissonIdentity, family_of
-from jaxopt_models._regression.fit import finish, lean_first
+from jaxopt_models._regression.fit import finish, lean_first, solved
 from jaxopt_models._regression.groups import as_groups, number_groups
 from jaxopt_models._regression.implicit import member_bytes
 from jaxopt_models._regression.path import Grid, Path, as_path, follow
@@ -98,7 +98,7 @@ def bootstrap(
     replicates = as_count("replicates", replicates)
     way_out = "Draw fewer at a time, each time with a new key."
     check_fit_count(task, replicates, f"replicates={replicates:,}", way_out)
-    fits = lean_first(_bootstrap, lambda fits: fits.ok, task, clusters, as_key(key), replicates)
+    fits = lean_first(_bootstrap, solved, task, clusters, as_key(key), replicates)
     return finish(fits, columns)
 
 
@@ -239,7 +239,7 @@ def cross_validate(
     check_fit_count(task, (folds + 1) * len(grid.l1), request, "Use fewer folds or penalties.")
     arguments = grid, groups, as_key(key), folds
     result = lean_first(
-        _cross_validate, lambda r: ~np.isnan(r.score) & r.path.fits.ok, task, *arguments
+        _cross_validate, lambda r: ~np.isnan(r.score) & solved(r.path.fits), task, *arguments
     )
     path = dataclasses.replace(result.path, fits=finish(result.path.fits, columns))
     return dataclasses.replace(result, path=path, fit=finish(result.fit, columns))

@@ -56,7 +56,9 @@ def on_any_mesh(fn: Callable[..., Any]) -> Callable[..., Any]:
 
         @jax.jit  # so that derivative rules, which are traced later, see the same axes
         def call(arrays: dict[int, jax.Array]) -> Any:
-            args, options = structure.unflatten((dict(enumerate(leaves)) | arrays).values())
+            args, options = jax.tree.unflatten(
+                structure, (dict(enumerate(leaves)) | arrays).values()
+            )
             return fn(*args, **options)
 
         whole = NamedSharding(mesh, jax.P())

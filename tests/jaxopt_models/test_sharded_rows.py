@@ -98,6 +98,12 @@ def test_a_lasso_and_inference_on_auto_axes(x64):
     assert program.memory_analysis().temp_size_in_bytes < X.nbytes / 2
 
 
+def test_a_batch_on_an_explicit_axis_can_be_vmapped():
+    X, y = jax.device_put((np.ones((2, 60, 3)), np.ones((2, 60))), by_rows(AxisType.Explicit))
+    fits = jax.eval_shape(jax.vmap(jm.fit_logistic), X, y)
+    assert fits.coef.sharding.spec[0] == "rows"
+
+
 def test_two_processes():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -15,6 +15,7 @@ from jaxopt_models._arrays import (
     matmul,
     nan_unless,
 )
+from jaxopt_models._regression.columns import check_order
 from jaxopt_models._regression.data import Data, as_data, finite_rows, vectors_status
 from jaxopt_models._regression.families import (
     Binomial,
@@ -91,7 +92,10 @@ def checked_log_likelihood(
     return nan_unless(ok, log_likelihood(family, coef, intercept, data) + constant), code
 
 
-def _evaluate(family: Family, coef: Any, intercept: Any, data: Data) -> Array:
+def _evaluate(family: Family, coef: Any, intercept: Any, X: Any, y: Any, **vectors: Any) -> Array:
+    check_order(getattr(X, "index", None), "the frame's rows", y=y, **vectors)
+    check_order(getattr(X, "columns", None), "X's columns", coef=coef)
+    data = as_data(X, y, **vectors)
     coef = as_vector("coef", coef, data.X.shape[1])
     arguments = coef, as_scalar("intercept", intercept), data
     value, code = checked_log_likelihood(family, *cast(arguments, float_dtype(coef, *data)))
@@ -110,7 +114,7 @@ def poisson_log_likelihood(
     >>> float(poisson_log_likelihood([2.0], 0.0, [[0.0], [1.0]], [0, 0], link="identity"))
     -2.0
     """
-    return _evaluate(poisson_family(link), coef, intercept, as_data(X, y, weights, offset))
+    return _evaluate(poisson_family(link), coef, intercept, X, y, weights=weights, offset=offset)
 
 
 def logistic_log_likelihood(
@@ -131,9 +135,5 @@ def logistic_log_likelihood(
     >>> float(logistic_log_likelihood([1000.0], 0.0, [[1.0], [2.0]], [0, 1]))
     -1000.0
     """
-    return _evaluate(
-        Logistic() if trials is None else Binomial(),
-        coef,
-        intercept,
-        as_data(X, y, weights, offset, trials),
-    )
+    family = Logistic() if trials is None else Binomial()
+    return _evaluate(family, coef, intercept, X, y, weights=weights, offset=offset, trials=trials)

@@ -144,6 +144,8 @@ def many(fit, count=10**7):
         (lambda fit: many(fit).predict(np.broadcast_to(X[0, 0], 10**7)), "GB.*some of the fits"),
         (lambda fit: plots.plot_path(fit), "path must be a Path"),
         (lambda fit: plots.plot_residuals(fit, X[:, 0], np.nan * Y), "no complete row"),
+        (lambda _: jm.logistic_log_likelihood(X[0], 0, FRAME, FRAME.a[::-1]), "another order"),
+        (lambda _: jm.logistic_log_likelihood(FRAME.loc[0][::-1], 0, FRAME, Y), "another order"),
         (lambda _: jax.jit(jm.fit_logistic)(X, Y, firth=True), "firth cannot be traced"),
         (lambda _: jm.fit_path(X, Y, link="log", wieghts=Y), "wieghts is not an option"),
         (lambda _: jm.fit_path(X, Y, link="log", length=10**13), "length=.* GB.*fewer"),

@@ -31,7 +31,7 @@ def test_rescaled_columns_rescale_the_coefficients(link, seed, powers):
     scale = np.float32(-7.0) ** np.float32(powers)
     first, second = oracle.fit(link, X, y), oracle.fit(link, X * scale, y)
     assert first.ok
-    rescaled = oracle.parameters(second) * np.append(scale, 1)
+    rescaled = oracle.parameters(second) * np.r_[scale, 1]
     np.testing.assert_allclose(rescaled, oracle.parameters(first), atol=2e-4)
 
 

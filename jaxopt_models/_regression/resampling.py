@@ -16,15 +16,16 @@ from jaxopt_models._batching import map_in_pieces, select, varying_like
 from jaxopt_models._regression.data import vectors_status
 from jaxopt_models._regression.draws import deal, poisson
 from jaxopt_models._regression.families import PoissonIdentity, family_of
-from jaxopt_models._regression.fit import finish, lean_first
+from jaxopt_models._regression.fit import finish, lean_first, solved
 from jaxopt_models._regression.groups import as_groups, number_groups
 from jaxopt_models._regression.implicit import member_bytes
 from jaxopt_models._regression.path import Grid, Path, as_path, follow
 from jaxopt_models._regression.problem import standardize
 from jaxopt_models._regression.result import Fit
 from jaxopt_models._regression.scaling import Scaling, column_ranges
-from jaxopt_models._regression.task import Task, as_task, run
-from jaxopt_models._status import Result, Status, StatusArray, first_status, is_concrete
+from jaxopt_models._regression.shards import on_any_mesh
+from jaxopt_models._regression.task import Task, as_task, check_fit_count, check_options, run
+from jaxopt_models._status import Result, Status, StatusArray, first_status, is_concrete, is_traced
 
 
 def _units(task: Task, labels: Array | None) -> tuple[Array, Array]:
@@ -41,6 +42,7 @@ def _with_weights(task: Task, weights: Array) -> Task:
 
 
 @functools.partial(jax.jit, static_argnames=("replicates", "fall_back"))
+@on_any_mesh
 def _bootstrap(
     task: Task, clusters: Array | None, key: Array, replicates: int, fall_back: bool
 ) -> Fit:
@@ -90,10 +92,13 @@ def bootstrap(
     >>> print(fits.coef.shape, f"{fits.coef.std():.1f}")
     (1000, 1) 0.2
     """
+    check_options(options)
     task, columns = as_task(family_of(link), X, y, **options)
     clusters = as_groups("clusters", clusters, task.data, y)
-    arguments = clusters, as_key(key), as_count("replicates", replicates)
-    fits = lean_first(_bootstrap, lambda fits: fits.ok, task, *arguments)
+    replicates = as_count("replicates", replicates)
+    way_out = "Draw fewer at a time, each time with a new key."
+    check_fit_count(task, replicates, f"replicates={replicates:,}", way_out)
+    fits = lean_first(_bootstrap, solved, task, clusters, as_key(key), replicates)
     return finish(fits, columns)
 
 
@@ -128,6 +133,7 @@ def _held_out(task: Task, fits: Fit, weights: Array) -> Array:
 
 
 @functools.partial(jax.jit, static_argnames=("folds", "fall_back"))
+@on_any_mesh
 def _cross_validate(
     task: Task, grid: Grid, groups: Array | None, key: Array, folds: int, fall_back: bool
 ) -> CrossValidation:
@@ -184,6 +190,16 @@ def _cross_validate(
     )
 
 
+def _most_folds(task: Task, groups: Any) -> float:
+    rows, weights = len(task.data.y), task.data.weights
+    if is_concrete(groups):
+        return int(groups.max()) + 1
+    if groups is not None or weights is None:
+        return rows
+    total = weights.sum()  # they may be numbers of repeated rows
+    return math.inf if is_traced(total) else max(rows, float(total))
+
+
 def cross_validate(
     X: Any,
     y: Any,
@@ -214,15 +230,16 @@ def cross_validate(
     (1, [True, False, False, False])
     """
     task, grid, columns = as_path(link, X, y, l1, l2, length, smallest, options)
-    groups, units = as_groups("groups", groups, task.data, y), math.inf
-    if is_concrete(groups) or (groups is None and task.data.weights is None):
-        units = len(task.data.y) if groups is None else int(groups.max()) + 1
-    if not 2 <= as_count("folds", folds) <= units:
-        most = "" if units == math.inf else f" to {units}, the number of rows or groups"
+    groups, folds = as_groups("groups", groups, task.data, y), as_count("folds", folds)
+    units = _most_folds(task, groups)
+    if not 2 <= folds <= units:
+        most = "" if units == math.inf else f" to {units:.0f}, the number of rows or groups"
         raise ValueError(f"folds must be from 2{most}, not {folds}.")
-    arguments = grid, groups, as_key(key), int(folds)
+    request = f"folds={folds:,} with {len(grid.l1):,} penalties"
+    check_fit_count(task, (folds + 1) * len(grid.l1), request, "Use fewer folds or penalties.")
+    arguments = grid, groups, as_key(key), folds
     result = lean_first(
-        _cross_validate, lambda r: ~np.isnan(r.score) & r.path.fits.ok, task, *arguments
+        _cross_validate, lambda r: ~np.isnan(r.score) & solved(r.path.fits), task, *arguments
     )
     path = dataclasses.replace(result.path, fits=finish(result.path.fits, columns))
     return dataclasses.replace(result, path=path, fit=finish(result.fit, columns))

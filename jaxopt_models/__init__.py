@@ -1,4 +1,4 @@
-"""Poisson and logistic fits, and bounds on a consumer's utility, in pure JAX."""
+"""Poisson and logistic fits, bounds on a consumer's utility, and sweeps, in pure JAX."""
 
 from jaxopt_models._preference.bounds import Bounds, utility_bounds
 from jaxopt_models._preference.conflict import Conflict, find_conflict
@@ -20,6 +20,10 @@ from jaxopt_models._regression.resampling import CrossValidation, bootstrap, cro
 from jaxopt_models._regression.result import Fit
 from jaxopt_models._regression.simulate import simulate_logistic, simulate_poisson
 from jaxopt_models._status import Status, StatusArray
+from jaxopt_models._sweep.grid import sweep_grid
+from jaxopt_models._sweep.load import SavedSweep, load_sweep
+from jaxopt_models._sweep.run import sweep
+from jaxopt_models._sweep.summary import summarize_seeds
 
 __all__ = [
     "Bounds",
@@ -33,6 +37,7 @@ __all__ = [
     "PartialOrder",
     "Path",
     "Preferences",
+    "SavedSweep",
     "Status",
     "StatusArray",
     "Utility",
@@ -49,9 +54,13 @@ __all__ = [
     "fit_utility",
     "infer",
     "likelihood_ratio_test",
+    "load_sweep",
     "logistic_log_likelihood",
     "poisson_log_likelihood",
     "simulate_logistic",
     "simulate_poisson",
+    "summarize_seeds",
+    "sweep",
+    "sweep_grid",
     "utility_bounds",
 ]

@@ -1,0 +1,1 @@
+"""`jax.vmap` in chunks, on all devices and hosts, with checkpoints."""

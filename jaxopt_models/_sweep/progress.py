@@ -1,0 +1,31 @@
+"""A progress bar where someone can see it."""
+
+import contextlib
+import importlib.util
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+
+
+def _is_watched() -> bool:
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+
+@contextlib.contextmanager
+def progress_bar(progress: bool | None, total: int, done: int) -> Iterator[Callable[[int], Any]]:
+    """Gives the function that counts finished runs."""
+    installed = importlib.util.find_spec("tqdm") is not None
+    if progress and not installed:
+        raise ImportError("progress needs tqdm: pip install 'jaxopt-models[progress]'.")
+    wanted = installed and _is_watched() if progress is None else progress
+    if not wanted or jax.process_index() > 0:
+        yield lambda _: None
+        return
+
+    from tqdm.auto import tqdm
+
+    # Unless it was asked for, a quick sweep shows none.
+    with tqdm(total=total, initial=done, unit=" runs", delay=0 if progress else 1) as bar:
+        yield bar.update

@@ -29,3 +29,24 @@ def test_simulated_successes_and_impossible_means():
         )
     with pytest.raises(ValueError, match="mean that is negative"):
         jm.simulate_poisson(KEY, [-1], 0, np.ones(20_000), link="identity")
+
+
+def test_successes_are_binomial_also_under_shard_map(sharded):
+    cases = [(0, 0.3), (1, 0.5), (7, 0), (7, 1), (19, 0.5), (20, 0.5), (60, 0.8), (1e5, 5e-5)]
+    trials, chance = np.array([*cases, (1e5, 2e-4), (1e5, 0.4)]).T
+    logits = stats.logistic.ppf(chance).clip(-200, 200)
+    draws = sharded(lambda key: jm.simulate_logistic(key, [1], 0, logits, trials=trials))(
+        jax.random.split(KEY, 40_000)
+    )
+    for counts, n, p in zip(np.asarray(draws).T, trials, chance, strict=True):
+        values, times = np.unique(counts, return_counts=True)
+        assert stats.binom.pmf(values, n, p).min() > 0
+        np.testing.assert_allclose(
+            times.cumsum() / 40_000, stats.binom.cdf(values, n, p), atol=0.01
+        )
+
+
+def test_counts_from_shared_means_under_shard_map(sharded):
+    keys = jax.random.split(KEY, 4000)
+    counts = sharded(lambda key: jm.simulate_poisson(key, [3], 0, [1], link="identity"))(keys)
+    assert (np.mean(counts), np.var(counts)) == pytest.approx((3, 3), rel=0.08)

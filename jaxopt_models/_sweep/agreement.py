@@ -35,7 +35,7 @@ def has_shifted(saved: np.ndarray, new: np.ndarray) -> bool:
 
     saved, new = _as_table(saved), _as_table(new)
     unlike, pair = _unlike(saved, new), np.stack([saved, new]).astype(float)
-    centre = np.median(np.where(np.isfinite(pair), pair, 0), (0, 1))
+    centre = np.median(np.concatenate(np.where(np.isfinite(pair), pair, 0)), 0)
     for before, after in pair, np.abs(pair - centre), np.isnan(pair):
         rises, falls = (unlike & (after > before)).sum(0), (unlike & (after < before)).sum(0)
         chance = stats.binom.cdf(np.minimum(rises, falls), rises + falls, 0.5)

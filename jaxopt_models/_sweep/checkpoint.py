@@ -11,6 +11,7 @@ import numpy as np
 from jaxopt_models._sweep.agreement import has_shifted, unlike_runs
 from jaxopt_models._sweep.chunks import Chunks
 from jaxopt_models._sweep.folder import as_folder, different, locked, write_manifest
+from jaxopt_models._sweep.frames import WORKINGS
 from jaxopt_models._sweep.manifest import Manifest, difference, environment, has_same_source
 from jaxopt_models._sweep.parts import Parts, open_checkpointer
 from jaxopt_models._sweep.processes import copy_from_first, failing_together, from_first
@@ -106,7 +107,8 @@ class Checkpoint:
             if unlike <= upgraded * _STRAY_SHARE * count:
                 continue
             # In a search such as MIMIC most runs stray, and the old are as good as the new.
-            if not (upgraded and same_source) or has_shifted(saved, again):
+            is_answer = not set(WORKINGS) & set(leaf["name"].split("."))
+            if not (upgraded and same_source) or (is_answer and has_shifted(saved, again)):
                 raise different(
                     self._folder,
                     f"fn now gives another {leaf['name']} in {unlike:,} of {count:,} saved runs "

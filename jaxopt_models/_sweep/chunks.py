@@ -11,6 +11,7 @@ from jax import Array
 from jax.sharding import Mesh, NamedSharding
 
 from jaxopt_models._sweep.host import shareable, to_host, unwrap
+from jaxopt_models._sweep.lapack import can_deadlock, off_the_pool
 from jaxopt_models._sweep.memory import chunk_bytes, compiled_bytes, even_size, run_bytes
 from jaxopt_models._sweep.processes import from_first
 from jaxopt_models._sweep.tracing import Run
@@ -22,8 +23,9 @@ _UNDER_WAY = 3  # chunks, so that the devices work while the host copies
 @functools.lru_cache(32)
 def chunk_program(run: Run, mesh: Mesh) -> Any:
     """Unlike a `vmap` over sharded arrays, `shard_map` lets each device leave its loops alone."""
+    share = jax.vmap(run, (None, 0))
     runs = jax.shard_map(
-        jax.vmap(run, (None, 0)),
+        off_the_pool(share) if can_deadlock(mesh.local_devices) else share,
         mesh=mesh,
         in_specs=(jax.P(), jax.P(_AXIS)),
         out_specs=jax.P(_AXIS),
@@ -35,7 +37,7 @@ def chunk_program(run: Run, mesh: Mesh) -> Any:
 
 
 def _place(array: np.ndarray, sharding: NamedSharding) -> Array:
-    return jax.make_array_from_callback(array.shape, sharding, lambda index: array[*index, ...])
+    return jax.make_array_from_process_local_data(sharding, array, array.shape)
 
 
 def _replicate(leaf: Any, mesh: Mesh) -> Array:
@@ -74,7 +76,9 @@ class Chunks:
     def _default_share(self, run: Run, runs: int, most: int) -> int:
         """Runs for each device. The compiler may need far more memory than the trace shows."""
         aim, limit = chunk_bytes()
-        share = from_first(even_size(runs, min(aim // run_bytes(run), most)))
+        # XLA compiles a batch of one differently, and it then rounds unlike any larger batch.
+        least = 2 if 2 * run_bytes(run) <= limit else 1
+        share = from_first(even_size(runs, max(min(aim // run_bytes(run), most), least)))
         rows = [
             jax.ShapeDtypeStruct(
                 (share * self._split.num_devices, *t.shape), t.dtype, sharding=self._split
@@ -100,7 +104,7 @@ class Chunks:
 
     def fill(self, results: Sequence[np.ndarray], spans: Iterable[range]) -> Iterator[range]:
         """Write these runs into `results`, and yield each chunk when it is there."""
-        queue: collections.deque[tuple[range, list[Array]]] = collections.deque()
+        queue: collections.deque[tuple[range, list[Any]]] = collections.deque()
 
         def collect() -> range:
             chunk, leaves = queue.popleft()

@@ -10,7 +10,7 @@ from jax.tree_util import keystr
 from jaxopt_models._sweep.host import to_host
 
 MAX_COLUMNS = 10_000
-_BULKY = "details", "history", "state"  # fields of the packages' results that suit no table
+WORKINGS = "details", "history", "state"  # fields of the packages' results that are no answers
 
 
 def import_pandas() -> Any:
@@ -37,7 +37,7 @@ def table_fields(result: Any) -> list[tuple[str, Any]]:
     for path, node in jax.tree.leaves_with_path(result, lambda n: _is_status(n) or _is_result(n)):
         name = keystr(path, simple=True, separator=".")
         if _is_result(node):
-            own = {label: value for label, value in vars(node).items() if label not in _BULKY}
+            own = {label: value for label, value in vars(node).items() if label not in WORKINGS}
             inner = table_fields(own | {"ok": node.ok})
             fields += [(f"{name}.{label}" if name else label, value) for label, value in inner]
         else:

@@ -131,7 +131,7 @@ def sweep_grid(
 
     >>> def draw(key, scale, sign):
     ...     return jax.random.uniform(key) * scale * {"plus": 1, "minus": -1}[sign]
-    >>> frame = sweep_grid(draw, {"scale": [1, 10], "sign": ["plus", "minus"]}, seeds=3)
+    >>> frame = sweep_grid(draw, {"scale": [1.0, 10.0], "sign": ["plus", "minus"]}, seeds=3)
     >>> list(frame.columns), len(frame)
     (['scale', 'sign', 'seed', 'value'], 12)
     """
@@ -151,7 +151,9 @@ def sweep_grid(
         )
 
     rows = np.arange(math.prod(shape)).reshape(shape)
-    choices = [range(len(s.values)) if s.is_static else [slice(None)] for s in settings.values()]
+    choices: list[Any] = [
+        range(len(s.values)) if s.is_static else [slice(None)] for s in settings.values()
+    ]
     folder = None if checkpoint_dir is None else as_folder(checkpoint_dir)
     pieces = []
     with _claimed(folder, _describe(settings, seeds)) if folder else contextlib.nullcontext():

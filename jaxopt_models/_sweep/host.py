@@ -35,7 +35,7 @@ def to_host(leaf: Any) -> np.ndarray:
 
 def from_host(data: np.ndarray, dtype: Any) -> Array:
     """A JAX array on the same memory. It moves to an accelerator only when it is used there."""
-    platforms = jax.config.jax_platforms
+    platforms = jax.config.values["jax_platforms"]
     backend = "cpu" if not platforms or "cpu" in platforms else None
     with jax.default_device(jax.local_devices(backend=backend)[0]):
         return wrap(jax.device_put(data, may_alias=True), dtype)

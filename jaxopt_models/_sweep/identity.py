@@ -28,7 +28,15 @@ def _parameters(equation: Any) -> dict[str, Any]:
     """Without labels, and without rules for derivatives, which a compiled sweep never takes."""
     if equation.primitive.name in ("custom_jvp_call", "custom_vjp_call"):
         return {"call_jaxpr": equation.params["call_jaxpr"]}
-    return {name: value for name, value in equation.params.items() if name != "name"}
+    parameters = {name: value for name, value in equation.params.items() if name != "name"}
+    if equation.primitive.name == "reduce":
+        parameters.pop("computation", None)  # its jaxpr is there too
+    if equation.primitive.name == "custom_vmap_call":
+        # JAX wraps the rule anew at each trace. Another's rule might read values that change.
+        rule = getattr(parameters["rule"], "rule", None)
+        if getattr(rule, "__module__", "").startswith(("jaxopt_models.", "mimic_jax.")):
+            parameters["rule"] = rule
+    return parameters
 
 
 def _traits(equation: Any) -> set[str]:

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import importlib.metadata
 import importlib.util
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,6 +16,8 @@ from jaxopt_models._sweep.settings import NO_SOURCE, read_settings
 from jaxopt_models._sweep.tracing import Run
 
 Manifest = dict[str, Any]
+
+_DEPENDENCIES = "jax", "jaxlib", "numpy", "optax"
 
 
 @functools.cache
@@ -30,7 +33,8 @@ def _library() -> str:
 
 def environment() -> str:
     """What can change the trace of a function that is itself unchanged."""
-    return f"jax {jax.__version__} on {jax.default_backend()}, jaxopt-models {_library()}"
+    versions = [f"{name} {importlib.metadata.version(name)}" for name in _DEPENDENCIES]
+    return f"jaxopt-models {_library()}, {', '.join(versions)}, on {jax.default_backend()}"
 
 
 def describe(

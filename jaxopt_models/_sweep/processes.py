@@ -52,8 +52,8 @@ def failing_together() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        kinds = [kind for kind in (ValueError, OSError, ImportError) if isinstance(error, kind)]
-        from_first([(kinds or [RuntimeError])[0].__name__, str(error)])
+        kinds = ValueError, OSError, ImportError, Exception
+        from_first([next(kind.__name__ for kind in kinds if isinstance(error, kind)), str(error)])
         raise
     if failure := from_first(None):
         raise getattr(builtins, failure[0])(failure[1])

@@ -8,6 +8,8 @@ from typing import Any
 
 import jax
 
+_QUIET_SECONDS = 1  # a sweep that ends sooner shows no bar, unless one was asked for
+
 
 def _is_watched() -> bool:
     return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
@@ -26,6 +28,7 @@ def progress_bar(progress: bool | None, total: int, done: int) -> Iterator[Calla
 
     from tqdm.auto import tqdm
 
-    # Unless it was asked for, a quick sweep shows none.
-    with tqdm(total=total, initial=done, unit=" runs", delay=0 if progress else 1) as bar:
+    with tqdm(
+        total=total, initial=done, unit=" runs", delay=0 if progress else _QUIET_SECONDS
+    ) as bar:
         yield bar.update

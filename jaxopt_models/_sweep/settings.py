@@ -2,8 +2,8 @@
 
 import argparse
 import ast
+import collections
 import contextlib
-import dataclasses
 import functools
 import hashlib
 import inspect
@@ -20,7 +20,9 @@ from jaxopt_models._sweep.host import checksum, to_host
 
 NO_SOURCE = "unknown"
 _SCALARS = bool, int, float, complex, str, range, type(None)
-_DEEPEST = 12
+_OURS = "jaxopt_models", "mimic_jax"
+_CALLED_BY_LIBRARIES = "__call__", "init", "fit", "sample"
+_MOST_VALUES = 10_000
 
 
 def _digest(text: str) -> str:
@@ -29,23 +31,30 @@ def _digest(text: str) -> str:
 
 def _text(value: Any) -> str | None:
     """Plain data as text, and None for anything else."""
+    if isinstance(value, str) and len(value) > 16:  # it may be a path or a password
+        return f"a text with checksum {_digest(value)}"
     if type(value) in _SCALARS:
         return repr(value)
-    if type(value) in (list, tuple):
-        items = [_text(item) for item in value]
-        return None if None in items else f"[{', '.join(map(str, items))}]"
-    if isinstance(value, type) or not hasattr(value, "__array__"):
+    if type(value) in (list, tuple) and all(type(item) in _SCALARS for item in value):
+        return f"[{', '.join(str(_text(item)) for item in value)}]"
+    is_frame = hasattr(type(value), "to_numpy")
+    if not (is_frame or isinstance(value, np.ndarray | np.generic | jax.Array)):
+        return None
+    if isinstance(value, jax.Array) and value.is_deleted():
         return None
     array = to_host(value)
-    if array.size <= 4 or array.dtype.kind in "OSUTMm":
+    if array.dtype.kind in "OSUTMm" or array.dtype.names:
+        return f"an array with checksum {_digest(repr(array.tolist()))}"
+    if array.size <= 4:
         return repr(array.tolist())
     return f"an array of shape {array.shape} with checksum {checksum(array)[:12]}"
 
 
+@functools.cache
 def _is_users(module_name: Any) -> bool:
     """Whether the module is neither installed nor part of this library."""
     package = str(module_name).partition(".")[0]
-    if package in ("jaxopt_models", "mimic_jax") or package in sys.stdlib_module_names:
+    if package in _OURS or package in sys.stdlib_module_names:
         return False
     installed = sysconfig.get_path("purelib"), site.getusersitepackages(), *site.getsitepackages()
     path = getattr(sys.modules.get(module_name), "__file__", None) or ""
@@ -83,44 +92,46 @@ def _names(code: types.CodeType) -> list[str]:
 
 
 def _variables(function: Any) -> dict[str, Any]:
-    """Its globals, closure and defaults, and what it takes from the user's other modules."""
+    """Its globals, closure and defaults."""
     code, names = function.__code__, sorted(set(_names(function.__code__)))
     variables = {name: function.__globals__[name] for name in names if name in function.__globals__}
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # not yet assigned
             variables[name] = cell.cell_contents
-    for name, value in list(variables.items()):
-        if isinstance(value, types.ModuleType) and _is_users(value.__name__):
-            variables |= {f"{name}.{n}": vars(value)[n] for n in names if n in vars(value)}
     parameters = code.co_varnames[: code.co_argcount]
     defaults = zip(reversed(parameters), reversed(function.__defaults__ or ()), strict=False)
     return variables | dict(defaults) | (function.__kwdefaults__ or {})
 
 
 def _members(value: Any) -> dict[str, Any]:
-    """What an object holds, by the suffix that reaches it."""
+    """What a container or one of this library's objects holds, by the suffix that reaches it."""
     if isinstance(value, functools.partial):
         return {".func": value.func, ".args": value.args, ".keywords": value.keywords}
     if isinstance(value, types.MethodType):
         return {"": value.__func__, ".self": value.__self__}
     if isinstance(value, dict):
         return {f"[{key!r}]": item for key, item in value.items()}
-    if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return {f".{name}": item for name, item in zip(value._fields, value, strict=True)}
     if isinstance(value, list | tuple):
+        if fields := getattr(value, "_fields", None):
+            return {f".{name}": item for name, item in zip(fields, value, strict=True)}
         return {f"[{index}]": item for index, item in enumerate(value)}
-    fields = dict(getattr(value, "__dict__", {}))
-    if _is_users(getattr(value if isinstance(value, type) else type(value), "__module__", None)):
-        fields |= {} if isinstance(value, type) else vars(type(value))
-        methods = "__call__", "__init__"
-        return {f".{n}": item for n, item in fields.items() if n in methods or n[:2] != "__"}
-    holds_settings = dataclasses.is_dataclass(value) or type(value).__module__.startswith(
-        "mimic_jax"
-    )
-    if holds_settings or isinstance(value, argparse.Namespace | types.SimpleNamespace):
-        fields = {} if isinstance(value, type) else fields
-        return {f".{name}": item for name, item in fields.items() if name[0] != "_"}
+    if type(value).__module__.startswith(_OURS):
+        public = {
+            f".{n}": item for n, item in getattr(value, "__dict__", {}).items() if n[0] != "_"
+        }
+        return public | {"'s type": type(value).__name__}
     return {}
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    """Those of the user's own modules, classes and objects."""
+    if isinstance(value, types.ModuleType):
+        return dict(vars(value)) if _is_users(value.__name__) else {}
+    kind = value if isinstance(value, type) else type(value)
+    if not (_is_users(kind.__module__) or kind in (argparse.Namespace, types.SimpleNamespace)):
+        return {}
+    owners = [*(base for base in reversed(kind.__mro__) if _is_users(base.__module__)), value]
+    return {name: item for owner in owners for name, item in getattr(owner, "__dict__", {}).items()}
 
 
 def read_settings(fn: Any) -> tuple[dict[str, str], dict[str, str]]:
@@ -128,12 +139,14 @@ def read_settings(fn: Any) -> tuple[dict[str, str], dict[str, str]]:
     sources: dict[str, str] = {}
     values: dict[str, str] = {}
     seen: dict[int, Any] = {}
-
-    def visit(name: str, value: Any, depth: int) -> None:
+    queue = collections.deque([("fn", fn)])
+    # An attribute counts once some code names it. Others, such as a job's number, may change.
+    named, unnamed = set(_CALLED_BY_LIBRARIES), collections.defaultdict(list)
+    while queue and len(values) < _MOST_VALUES:
+        name, value = queue.popleft()
         if callable(value) and not isinstance(value, type):
             value = inspect.unwrap(value)  # such as from jax.jit
-        if isinstance(value, types.ModuleType) or depth > _DEEPEST:
-            return
+        value = value.fget if isinstance(value, property) else value
         if (text := _text(value)) is not None:
             values[name] = text if len(text) <= 80 else f"{text[:50]}… ({_digest(text)})"
         elif isinstance(value, types.FunctionType) and not _is_users(value.__module__):
@@ -142,13 +155,12 @@ def read_settings(fn: Any) -> tuple[dict[str, str], dict[str, str]]:
             seen[id(value)] = value
             if isinstance(value, types.FunctionType):
                 sources[name] = _source_checksum(value)
-                for variable, item in _variables(value).items():
-                    visit(f"{variable} in {name}" if depth else variable, item, depth + 1)
-            else:
-                if dataclasses.is_dataclass(value) and not isinstance(value, type):
-                    values[name] = type(value).__name__
-                for suffix, item in _members(value).items():
-                    visit(name + suffix, item, depth + 1)
-
-    visit("fn", fn, 0)
+                where = "" if name == "fn" else f" in {name}"
+                queue.extend((label + where, item) for label, item in _variables(value).items())
+                named.update(_names(value.__code__))
+            queue.extend((name + suffix, item) for suffix, item in _members(value).items())
+            for attribute, item in _attributes(value).items():
+                unnamed[attribute].append((f"{name}.{attribute}", item))
+            for attribute in sorted(named.intersection(unnamed)):
+                queue.extend(unnamed.pop(attribute))
     return sources, values

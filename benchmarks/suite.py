@@ -2,10 +2,10 @@
 
 import importlib
 
-from benchmarks import mimic, preference, regression, resampling
+from benchmarks import mimic, preference, regression, resampling, sweep
 from benchmarks.workload import measure
 
-_MODULES = regression, resampling, preference, mimic
+_MODULES = regression, resampling, preference, mimic, sweep
 WORKLOADS = {w.name: w for module in _MODULES for w in module.WORKLOADS}
 
 

@@ -16,12 +16,14 @@ class Job(NamedTuple):
 
     run: Callable[[], Any]
     units: float
+    close: Callable[[], None] = lambda: None
 
 
 class Contender(NamedTuple):
     name: str
     module: str  # it is skipped unless this is installed
     prepare: Callable[[Any], Job]
+    cpu_devices: int | None = None  # by default, as the environment says
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,6 +66,8 @@ def _with_peak_memory(work: Callable[[], Any]) -> tuple[Any, int]:
 def measure(workload: Workload, contender: Contender, scale: float, seconds: float) -> dict:
     """Call this in a fresh process, so that nothing is compiled and no memory has been used."""
     jax.config.update("jax_enable_x64", workload.float64)
+    if contender.cpu_devices is not None:
+        jax.config.update("jax_num_cpu_devices", contender.cpu_devices)
     device = jax.devices()[0]
     job = contender.prepare(workload.make_data(scale))
 
@@ -76,6 +80,7 @@ def measure(workload: Workload, contender: Contender, scale: float, seconds: flo
     times = [timed()[0]]
     while sum(times) < seconds:
         times.append(timed()[0])
+    job.close()
     return {
         "seconds_per_unit": min(times) / job.units,
         "first_call_extra_seconds": max(first - min(times), 0),

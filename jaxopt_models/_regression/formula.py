@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxopt_models._regression.limits import check_columns, check_memory
+from jaxopt_models._limits import check_columns, check_memory
 
 try:
     import formulaic

@@ -13,12 +13,12 @@ from jax.scipy import special
 
 from jaxopt_models._arrays import as_scalar, matmul, nan_unless
 from jaxopt_models._batching import map_in_pieces
+from jaxopt_models._limits import check_memory
 from jaxopt_models._regression.columns import Columns
 from jaxopt_models._regression.covariance import KINDS, wald
 from jaxopt_models._regression.data import Data
 from jaxopt_models._regression.groups import as_groups
 from jaxopt_models._regression.implicit import member_bytes
-from jaxopt_models._regression.limits import check_memory
 from jaxopt_models._regression.result import Fit, check_batch_size, new_rows, observed_rows
 from jaxopt_models._regression.shards import on_any_mesh
 from jaxopt_models._regression.summary import Table, summarize

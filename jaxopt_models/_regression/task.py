@@ -17,12 +17,12 @@ from jaxopt_models._arrays import (
     float_dtype,
     nan_unless,
 )
+from jaxopt_models._limits import check_columns, check_memory
 from jaxopt_models._regression.blocks import borrow, is_large
 from jaxopt_models._regression.columns import Columns, check_order, read_columns
 from jaxopt_models._regression.data import Data, as_data, vectors_status
 from jaxopt_models._regression.families import Binomial, Family, Logistic, Model
 from jaxopt_models._regression.implicit import differentiable_solve
-from jaxopt_models._regression.limits import check_columns, check_memory
 from jaxopt_models._regression.penalty import NO_L1, Penalty, as_penalty
 from jaxopt_models._regression.result import Details, Fit
 from jaxopt_models._regression.sampled import Start

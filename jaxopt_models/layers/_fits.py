@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxopt_models._arrays import cast, differentiable_if, matmul
+from jaxopt_models._arrays import cast, differentiable_if, matmul, nan_unless
 from jaxopt_models._regression.blocks import unborrowed
 from jaxopt_models._regression.data import Data, finite_rows
 from jaxopt_models._regression.families import Family, Logistic, PoissonIdentity, poisson_family
@@ -118,11 +118,9 @@ def _fit(terms: ModelTerms, step: NewtonStep, task: Task, extras: list[Array]) -
     parameters = jnp.pad(beta, (int(not intercept), 0))
     has_zero_mean = (step.read(best.values).multipliers > 1e-6 * best.mean_count).any()
     solution = Solution(
-        parameters=jnp.where(ok, parameters, jnp.nan),
+        parameters=nan_unless(ok, parameters),
         divergence=jnp.zeros_like(parameters),
-        log_likelihood=jnp.where(
-            ok, (rows.weights * family.log_density(eta, rows.y)).sum(), jnp.nan
-        ),
+        log_likelihood=nan_unless(ok, (rows.weights * family.log_density(eta, rows.y)).sum()),
         code=code,
         steps=best.steps,
         has_zero_mean=has_zero_mean,

@@ -9,14 +9,17 @@ import jax
 MAX_COLUMNS = 10_000
 
 
+def host_memory() -> float:
+    """In bytes. Windows needs no limit, since it grants only what it has."""
+    if not hasattr(os, "sysconf"):
+        return math.inf
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
 @functools.cache
 def _device_memory() -> float:
-    """In bytes. A CPU reports none, and has the machine's."""
-    if statistics := jax.local_devices()[0].memory_stats():
-        return statistics.get("bytes_limit", math.inf)
-    if hasattr(os, "sysconf"):  # Windows grants only what it has
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return math.inf
+    """A CPU reports none, and has the machine's."""
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", host_memory())
 
 
 def check_memory(size: int, request: str, way_out: str) -> None:

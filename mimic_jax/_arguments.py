@@ -1,5 +1,6 @@
 """Users' arguments in one form, or a ValueError that names the cause."""
 
+import contextlib
 import numbers
 from typing import Any
 
@@ -8,31 +9,75 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+# The models hold arrays of variables × variables, with one variable for each categorical value.
+MAX_VARIABLES = 10_000
+# Candidates × variables in one population: 4 GiB of int32.
+MAX_ENTRIES = 2**30
+
 
 def is_traced(value: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
 
 
-def as_size(name: str, value: Any, least: int = 1) -> int:
+def is_one_value(value: Any) -> bool:
+    return [np.size(leaf) for leaf in jax.tree.leaves(value)] == [1]
+
+
+def as_size(name: str, value: Any, least: int = 1, most: float = np.inf) -> int:
     """A whole number that sets an array's shape. 1e5 counts as one."""
     if is_traced(value):
         raise ValueError(f"{name} sets an array's shape, so it cannot be traced. Make it static.")
-    number = value.item() if np.shape(value) == () and hasattr(value, "item") else value
+    is_array = isinstance(getattr(value, "dtype", None), np.dtype)
+    number = value.item() if is_array and value.shape == () else value
     if not (isinstance(number, numbers.Real) and number % 1 == 0 and not number < least):
         raise ValueError(f"{name} must be a whole number, at least {least}, not {value!r}.")
-    return int(float(number))
+    size = int(float(number))
+    if size > most:
+        raise ValueError(f"{name} is {size:,}; the limit is {most:,}. Use a smaller problem.")
+    return size
+
+
+def as_count(name: str, value: Any, variables: int) -> int:
+    """A number of candidates to hold at once."""
+    count = as_size(name, value)
+    if count * variables > MAX_ENTRIES:
+        raise ValueError(
+            f"{name} × variables may be at most {MAX_ENTRIES:,}. "
+            f"Draw at most {MAX_ENTRIES // variables:,} candidates at a time."
+        )
+    return count
+
+
+def variables_of(per_variable: Array) -> int:
+    """The size of a distribution, from one of its arrays of shape (n,)."""
+    if per_variable.ndim != 1:
+        raise ValueError("This is a batch of distributions. Use jax.vmap, or results[i].")
+    return len(per_variable)
+
+
+def _as_array(value: Any) -> Any:
+    if isinstance(value, Array):
+        return value
+    if np.ma.is_masked(value):
+        return np.where(value.mask, np.nan, value.data)
+    array = (jnp if is_traced(value) else np).asarray(value)
+    # A frame of mixed or nullable columns holds Python objects.
+    if array.dtype == object and all(isinstance(a, numbers.Number | np.bool_) for a in array.flat):
+        items = [a if isinstance(a, numbers.Integral | np.bool_) else float(a) for a in array.flat]
+        return np.array(items).reshape(array.shape)
+    return array
 
 
 def as_numbers(name: str, value: Any) -> Any:
     """A real array that JAX can hold. Host data stay in NumPy."""
-    if isinstance(value, Array):
-        array: Any = value
-    elif np.ma.is_masked(value):
-        array = np.where(value.mask, np.nan, value.data)
-    else:
-        array = (jnp if is_traced(value) else np).asarray(value)
+    try:
+        array = _as_array(value)
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must be a number, or a rectangular array of numbers.") from None
     if not (array.dtype.kind in "biu" or jnp.issubdtype(array.dtype, jnp.floating)):
-        raise ValueError(f"{name} must hold real numbers, not {array.dtype}.")
+        raise ValueError(
+            f"{name} must hold real numbers, with no text or missing values, not {array.dtype}."
+        )
     dtype = jax.dtypes.canonicalize_dtype(array.dtype)
     if dtype != array.dtype and dtype.kind in "iu" and (array.astype(dtype) != array).any():
         raise ValueError(f"{name} does not fit in {dtype}. Turn on jax_enable_x64.")
@@ -46,19 +91,25 @@ def as_scalar(name: str, value: Any) -> Any:
     return array
 
 
-def call_traced(name: str, function: Any, *arguments: Any, otherwise: str = "") -> Any:
-    """Call a user's function on traced arguments."""
+def check_callable(name: str, function: Any) -> None:
+    if not callable(function):
+        raise ValueError(f"{name} must be a function, not {function!r}.")
+
+
+def call_traced(name: str, function: Any, *arguments: Any, form: str) -> Any:
+    """Call a user's function on traced arguments. `form` says how it should be written."""
     try:
         return function(*arguments)
-    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
-        message = f"{name} cannot be traced by JAX. Write it with jax.numpy{otherwise}."
+    except (TypeError, jax.errors.JAXIndexError) as error:
+        cause = str(error).partition("\n")[0]
+        message = f"{name} cannot be traced by JAX. Write it with jax.numpy, as {form}. ({cause})"
         raise ValueError(message) from error
 
 
 def as_key(key: Any) -> Array:
     """One typed key, from a typed or an old-style key."""
-    if getattr(key, "dtype", None) == np.uint32 and key.ndim:
-        key = jax.random.wrap_key_data(key)
+    with contextlib.suppress(TypeError):
+        key = jax.random.wrap_key_data(key) if getattr(key, "dtype", None) == np.uint32 else key
     if not (isinstance(key, Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)):
         raise ValueError(f"key must be a PRNG key such as jax.random.key(0), not {key!r}.")
     if key.shape:

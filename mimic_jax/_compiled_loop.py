@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from mimic_jax._arguments import call_traced
+from mimic_jax._arguments import call_traced, is_one_value
 from mimic_jax._batching import in_any_population, varying_like
 from mimic_jax._progress_bar import ProgressBar
 from mimic_jax._result import Result
@@ -18,9 +18,10 @@ from mimic_jax._state import as_fitness
 
 
 def _evaluate(fitness: Callable[..., Any], *arguments: Array) -> Array:
-    remedy = ", as fitness(candidate, key)" if len(arguments) > 1 else ", or pass python=True"
-    value = call_traced("fitness", fitness, *arguments, otherwise=remedy)
-    if list(map(np.size, jax.tree.leaves(value))) != [1]:
+    stochastic = len(arguments) > 1
+    form = "fitness(candidate, key)" if stochastic else "fitness(candidate), or pass python=True"
+    value = call_traced("fitness", fitness, *arguments, form=form)
+    if not is_one_value(value):
         shapes = jax.tree.map(np.shape, value)
         raise ValueError(f"fitness must return a scalar for one candidate, not shape {shapes}.")
     return jnp.reshape(as_fitness(value), ())

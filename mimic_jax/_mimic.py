@@ -8,21 +8,26 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mimic_jax._arguments import as_scalar, as_size
+from mimic_jax._arguments import as_count, as_scalar, is_traced
 from mimic_jax._batching import choose, when
 from mimic_jax._growth import BATCH, CAPACITY, first_growth, kept_or_rejected
 from mimic_jax._models.dependency import GROWING_MEMORY, Learnt, Structured, Tree
 from mimic_jax._models.protocol import Model
 from mimic_jax._selection import merit, select
 from mimic_jax._spaces import Space, as_space
-from mimic_jax._state import Generation, State, Tally, as_fitness, no_fitness, no_tally
+from mimic_jax._state import (
+    Generation,
+    State,
+    Tally,
+    as_fitness,
+    as_fitness_dtype,
+    no_fitness,
+    no_tally,
+)
 from mimic_jax._status import Cases, Status, raise_concrete
 
 KEEP_FRACTION, GROWING_KEEP_FRACTION = 0.1, 0.15
 SELECTION = "count"
-
-# Candidates × variables in one population: 4 GiB of int32.
-MAX_ENTRIES = 2**30
 
 # Entropy is estimated from this many candidates.
 _ENTROPY_SAMPLE = 64
@@ -68,9 +73,7 @@ class MIMIC:
         self.space, self.minimize = as_space(space), bool(minimize)
         self.grow = bool(grow) or population_size is None
         size = BATCH if population_size is None else population_size
-        self.population_size = as_size("population_size", size)
-        if self.population_size * space.n > MAX_ENTRIES:
-            raise ValueError(f"population_size × variables may be at most {MAX_ENTRIES:,}.")
+        self.population_size = as_count("population_size", size, space.n)
         if selection not in ("count", "threshold"):
             raise ValueError(f"selection must be 'count' or 'threshold', not {selection!r}.")
         self.selection, self.model = selection, Tree() if model is None else model
@@ -109,11 +112,12 @@ class MIMIC:
 
         With `start`, candidates (count, n), the first distribution is fitted to those.
         """
-        dtype = jax.dtypes.canonicalize_dtype(as_fitness(np.zeros((), fitness_dtype)).dtype)
+        dtype = as_fitness_dtype(fitness_dtype)
         distribution, zero = self.model.init(self.space), jnp.int32(0)
         if start is not None:
-            start = jnp.asarray(self.as_population(start, "start"))
-            distribution = self.model.fit(distribution, start, jnp.ones(len(start), bool))
+            start, inside = self._without_strays(self.as_population(start, "start"))
+            fitted = self.model.fit(distribution, jnp.asarray(start), jnp.asarray(inside))
+            distribution = choose(inside.any(), fitted, distribution)
         return State(
             distribution=distribution,
             best=self.space.blank(),
@@ -132,25 +136,49 @@ class MIMIC:
             raise ValueError(f"{name} must have shape (count, n), not {candidates.shape}.")
         return candidates.reshape(-1, self.space.n)
 
+    def _without_strays(self, candidates: Any) -> tuple[Any, Any]:
+        """Traced candidates cannot raise. Those outside the space are replaced, and marked."""
+        if not is_traced((candidates, self.space)):
+            return candidates, np.ones(len(candidates), bool)
+        inside = self.space.contains(candidates)
+        substitute = jnp.take(candidates, inside.argmax(), 0)
+        return jnp.where(inside[:, None], candidates, substitute[None]), inside
+
+    def _check(self, state: Any) -> None:
+        if not isinstance(state, State):
+            raise ValueError(
+                f"state must be a State from init or tell, not {type(state).__name__}."
+            )
+        if state.best.shape != (self.space.n,):
+            raise ValueError("state comes from another space, or is a batch, which needs jax.vmap.")
+
     def ask(self, key: Array, state: State) -> Array:
         """`population_size` candidates, one a row."""
+        self._check(state)
         return state.distribution.sample(key, self.population_size)
 
     def tell(self, candidates: Any, fitness: Any, state: State) -> tuple[State, Generation]:
-        """Learn from any candidates (count, n) and their fitness (count,)."""
+        """Learn from any candidates (count, n) and their fitness (count,).
+
+        A traced candidate that lies outside the space counts as one whose fitness is NaN.
+        """
+        self._check(state)
+        if self.grow != (state.growth is not None):
+            raise ValueError("state comes from another kind of population: only one of them grows.")
         candidates, fitness = self.as_population(candidates), as_fitness(fitness)
         if fitness.shape not in ((len(candidates),), (len(candidates), 1)):
             raise ValueError(f"fitness must have shape ({len(candidates)},), not {fitness.shape}.")
         if state.best_fitness.dtype.kind not in ("f", fitness.dtype.kind):
             raise ValueError(f"fitness is {fitness.dtype}. Pass that to init as fitness_dtype.")
-        return _tell(self, candidates, fitness.reshape(-1), state)
+        candidates, inside = self._without_strays(candidates)
+        return learn(self, candidates, fitness.reshape(-1), state, inside)
 
 
 def _with_best(
     state: State, candidates: Array, fitness: Array, present: Array, minimize: bool
 ) -> State:
     merits = merit(fitness, minimize)
-    winner = merits.argmax()
+    winner = (present & (merits == merits.max(where=present, initial=0))).argmax()
     challenge = fitness[winner].astype(state.best_fitness.dtype)
     better = merit(challenge, minimize) > merit(state.best_fitness, minimize)
     improved = present[winner] & (better | ~state.has_best)
@@ -187,13 +215,14 @@ def _entropy(distribution: Any, candidates: Array) -> Array:
 
 
 @jax.jit
-def _tell(
-    mimic: MIMIC, candidates: Array, fitness: Array, state: State
+def learn(
+    mimic: MIMIC, candidates: Array, fitness: Array, state: State, inside: Array | None = None
 ) -> tuple[State, Generation]:
+    """`tell` without its checks. Only candidates that are `inside` count; by default, all."""
     # With an invalid setting nothing is learnt, so that no best appears.
     valid = ~jnp.array([holds for holds, _ in mimic.faults()]).any()
     dtype, size, growth = state.best_fitness.dtype, len(fitness), state.growth
-    counted = ~jnp.isnan(fitness)
+    counted = ~jnp.isnan(fitness) & (True if inside is None else inside)
     tally = Tally(
         state.tally.rounds + 1,
         state.tally.total + fitness.astype(state.tally.total.dtype).sum(where=counted),

@@ -5,9 +5,10 @@ from concurrent.futures import Executor
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from mimic_jax._arguments import is_traced
+from mimic_jax._arguments import is_one_value, is_traced
 from mimic_jax._progress_bar import ProgressBar
 from mimic_jax._result import Result
 from mimic_jax._search import Progress, Search
@@ -19,10 +20,11 @@ _IDLE_BATCHES = 100
 _begin = jax.jit(Search.begin, static_argnums=1)
 _propose, _absorb = jax.jit(Search.propose), jax.jit(Search.absorb)
 _running, _finish = jax.jit(Search.running), jax.jit(Search.finish)
+_all_inside = jax.jit(lambda search, candidates: search.mimic.space.contains(candidates).all())
 
 
 def _as_value(value: Any) -> Any:
-    if value is None or np.size(value) != 1:
+    if not is_one_value(value):
         raise ValueError(f"fitness must return a scalar for one candidate, not {value!r}.")
     number = np.asarray(value).item()
     if isinstance(number, int) and abs(number) >= 2**63:
@@ -66,6 +68,9 @@ def run_in_python(
         running = _running(search, progress)
         while running:
             candidates, before = np.asarray(_propose(search, progress)), len(known)
+            if search.repair is not None and not _all_inside(search, candidates):
+                progress = progress._replace(strayed=jnp.array(True))  # before fitness can see them
+                break
             scores = as_fitness(evaluate(candidates))
             if scores.dtype.kind == "f" and progress.state.best_fitness.dtype.kind != "f":
                 progress = _as_float(progress, _begin(search, float))

@@ -1,12 +1,13 @@
 """The end of a run."""
 
-from typing import Any
+from typing import Any, Self
 
 import chex
 import jax
+import numpy as np
 from jax import Array
 
-from mimic_jax._arguments import as_key
+from mimic_jax._arguments import as_key, is_traced
 from mimic_jax._state import Generation, State
 from mimic_jax._status import Status, StatusArray
 
@@ -42,6 +43,17 @@ class Result:
         keys = jax.random.split(as_key(key), len(self.best_fitness))
         return jax.vmap(lambda result, key: result.sample(key, count))(self, keys)
 
+    def __getitem__(self, index: Any) -> Self:
+        """A member of a batch."""
+        if not self.status.shape:
+            raise TypeError("This is one result, not a batch.")
+        if not is_traced(index):
+            # NumPy refuses an index that is out of range, where JAX would clamp it.
+            index = tuple(axis[index] for axis in np.indices(self.status.shape))
+        return jax.tree.map(lambda a: a[index], self)
+
     def __repr__(self) -> str:
         shown = "best", "best_fitness", "evaluations", "generations", "status"
-        return f"Result({', '.join(f'{name}={getattr(self, name)}' for name in shown)})"
+        # Later lines of a value line up under its first.
+        values = (str(getattr(self, name)).replace("\n", "\n" + " " * 14) for name in shown)
+        return "\n".join(f"{name:14}{value}" for name, value in zip(shown, values, strict=True))

@@ -1,5 +1,7 @@
 """`maximize` and `minimize`."""
 
+import dataclasses
+import functools
 import operator
 from collections.abc import Callable
 from concurrent.futures import Executor
@@ -8,7 +10,7 @@ from typing import Any
 from jax import Array
 from jax.tree_util import Partial
 
-from mimic_jax._arguments import as_key, as_size
+from mimic_jax._arguments import as_key, as_size, check_callable
 from mimic_jax._compiled_loop import run_compiled
 from mimic_jax._growth import BATCH
 from mimic_jax._mimic import MIMIC, SELECTION
@@ -19,15 +21,21 @@ from mimic_jax._search import Search
 from mimic_jax._spaces import Space
 from mimic_jax._state import State
 from mimic_jax._status import raise_concrete
-from mimic_jax._stopping import as_stopping
+from mimic_jax._stopping import Stopping, as_stopping
 from mimic_jax.problems import DataProblem
+
+
+@dataclasses.dataclass(frozen=True)
+class _Cost:
+    """A fitness of which less is better. It is not negated, since an integer could overflow."""
+
+    fitness: Callable[..., Any]
 
 
 def _as_pytree(name: str, function: Any) -> Any:
     if function is None or isinstance(function, Partial):
         return function
-    if not callable(function):
-        raise ValueError(f"{name} must be a function, not {function!r}.")
+    check_callable(name, function)
     if isinstance(function, DataProblem):
         return Partial(operator.call, function)
     try:
@@ -44,6 +52,17 @@ def _first_population(max_evaluations: Any) -> int:
         return BATCH
     budget = as_size("max_evaluations", max_evaluations)
     return min(BATCH, max(budget // 40, min(budget, 16)))
+
+
+def _as_start(start: Any, mimic: MIMIC, stopping: Stopping) -> tuple[Any, State | None]:
+    """Candidates to evaluate first, or else a state to go on from."""
+    if start is None or isinstance(start, Result | State):
+        return None, start.state if isinstance(start, Result) else start
+    start, size = mimic.as_population(start, "start"), mimic.population_size
+    batches = min(stopping.generations, int(stopping.evaluations) // size + 1)
+    if len(start) > batches * size:
+        raise ValueError(f"start has {len(start)} candidates, more than the budget can evaluate.")
+    return start, None
 
 
 def maximize(
@@ -66,7 +85,6 @@ def maximize(
     python: bool = False,
     executor: Executor | None = None,
     progress: bool = False,
-    _minimize: bool = False,
 ) -> Result:
     """Search `space` for the candidate of greatest fitness.
 
@@ -99,8 +117,8 @@ def maximize(
     >>> int(result.best_fitness), result.status
     (30, Reached the target.)
     """
-    if not callable(fitness):
-        raise ValueError(f"fitness must be a function of one candidate, not {fitness!r}.")
+    fitness, is_cost = (fitness.fitness, True) if isinstance(fitness, _Cost) else (fitness, False)
+    check_callable("fitness", fitness)
     python = python or executor is not None
     if python and stochastic:
         raise ValueError("stochastic needs a JAX fitness: python=True evaluates a candidate once.")
@@ -111,20 +129,12 @@ def maximize(
         keep_fraction=keep_fraction,
         selection=selection,
         grow=population_size is None,
-        minimize=_minimize,
+        minimize=is_cost,
     )
     rules = max_generations, max_evaluations, target, patience, _as_pytree("stop", stop)
     stopping = as_stopping(mimic, *rules, repeats_are_free=python)
     raise_concrete(stopping.faults())
-    start = start.state if isinstance(start, Result) else start
-    resume, start = (start, None) if isinstance(start, State) else (None, start)
-    start = None if start is None else mimic.as_population(start, "start")
-    room = min(
-        stopping.generations * mimic.population_size,
-        int(stopping.evaluations) + mimic.population_size,
-    )
-    if start is not None and len(start) > room - room % mimic.population_size:
-        raise ValueError(f"start has {len(start)} candidates, more than the budget can evaluate.")
+    start, resume = _as_start(start, mimic, stopping)
     search = Search(mimic, stopping, as_key(key), _as_pytree("repair", repair), start, resume)
 
     has_length = not python and (max_generations is None) != (max_evaluations is None)
@@ -135,6 +145,8 @@ def maximize(
     return run_compiled(_as_pytree("fitness", fitness), search, bool(stochastic), bar_steps)
 
 
+@functools.wraps(maximize, assigned=())  # so that help() lists the options
 def minimize(fitness: Callable[..., Any], space: Space, key: Array, **options: Any) -> Result:
     """`maximize`, for the least fitness. The target and the results are in `fitness`'s own sign."""
-    return maximize(fitness, space, key, **options, _minimize=True)
+    cost: Any = _Cost(fitness)
+    return maximize(cost, space, key, **options)

@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mimic_jax._arguments import call_traced
+from mimic_jax._arguments import as_numbers, call_traced
 from mimic_jax._batching import choose
-from mimic_jax._mimic import MIMIC
-from mimic_jax._models.gaussian_tree import GaussianTree
+from mimic_jax._mimic import MIMIC, learn
 from mimic_jax._result import Result
+from mimic_jax._resume import resumed
 from mimic_jax._state import Generation, State, no_fitness
 from mimic_jax._status import Cases, Status, StatusArray
 from mimic_jax._stopping import Stopping
@@ -35,7 +35,7 @@ class Search(NamedTuple):
     def begin(self, dtype: Any) -> Progress:
         state = self.mimic.init(dtype, start=self.start)
         if self.resume is not None:
-            state = _resumed(self.resume, state)
+            state = resumed(self.resume, state)
         history = jax.tree.map(lambda a: jnp.full(self.stopping.generations, a), self._blank(state))
         strayed = self.start is not None and ~self.mimic.space.contains(self.start).all()
         return Progress(jnp.int32(0), state, history, jnp.asarray(strayed))
@@ -69,17 +69,19 @@ class Search(NamedTuple):
             # The fitness may have changed, so the old best is evaluated again.
             best = jnp.asarray(self.resume.best, space.dtype)[None]
             candidates = jnp.where(((rows == 0) & space.contains(best))[:, None], best, candidates)
-        if self.repair is None:
-            return candidates
-        repaired = call_traced("repair", jax.vmap(self.repair), candidates)
-        if jnp.shape(repaired) != candidates.shape:
-            raise ValueError(f"repair must return one candidate, of shape ({space.n},).")
-        return space.as_candidates(repaired)
+        return candidates if self.repair is None else jax.vmap(self._repaired)(candidates)
+
+    def _repaired(self, candidate: Array) -> Array:
+        answer = call_traced("repair", self.repair, candidate, form="repair(candidate)")
+        repaired = as_numbers("the result of repair", answer)
+        if repaired.shape != candidate.shape:
+            raise ValueError(f"repair must return one candidate, of shape {candidate.shape}.")
+        return self.mimic.space.as_candidates(repaired, "the result of repair")
 
     def absorb(self, progress: Progress, candidates: Array, fitness: Array, spent: Any) -> Progress:
         """Learn from a batch, of which `spent` were evaluated. A run that has stopped stays so."""
         step, state, history, strayed = progress
-        new, report = self.mimic.tell(candidates, fitness, state)
+        new, report = learn(self.mimic, self.mimic.as_population(candidates), fitness, state)
         count, running = state.evaluations + spent, self.running(progress)
         new, report = new._replace(evaluations=count), report._replace(evaluations=count)
         row = jnp.where(running, state.generations, self.stopping.generations)
@@ -113,25 +115,3 @@ class Search(NamedTuple):
             ),
             state=state,
         )
-
-
-def _layout(tree: Any) -> Any:
-    return jax.tree.flatten(jax.tree.map(lambda a: str(jnp.shape(a)), tree))
-
-
-def _resumed(old: State, fresh: State) -> State:
-    """A fresh state with an earlier distribution and population size."""
-    if _layout((old.best, old.distribution)) != _layout((fresh.best, fresh.distribution)):
-        raise ValueError(
-            "start comes from a batch, or from a run with another space, model or kind of "
-            "population. Start from its candidates instead."
-        )
-    distribution = jax.tree.map(
-        lambda a, b: jnp.asarray(a, jnp.result_type(b)), old.distribution, fresh.distribution
-    )
-    if isinstance(distribution, GaussianTree):
-        distribution = distribution.moved_to(fresh.distribution)
-    growth = fresh.growth
-    if growth is not None and old.growth is not None:
-        growth = growth._replace(rounds=jnp.asarray(old.growth.rounds), champion=distribution)
-    return fresh._replace(distribution=distribution, growth=growth)

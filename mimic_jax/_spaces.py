@@ -31,13 +31,17 @@ class Space:
         return []
 
     def as_candidates(self, value: Any, name: str = "candidates") -> Any:
-        """Candidates (..., n) in this space's dtype."""
+        """Candidates (..., n) in this space's dtype. A traced one that is outside stays outside."""
         array = as_numbers(name, value)
         if array.shape[-1:] != (self.n,):
             raise ValueError(f"{name} must have {self.n} columns, not shape {array.shape}.")
         if not is_traced((array, self)) and not self._contains(np.asarray(array), np).all():
             raise ValueError(f"{name} must {self._rule}.")
-        return array.astype(self.dtype)
+        converted = array.astype(self.dtype)
+        if is_traced(array) and array.dtype != self.dtype == np.int32:
+            # Converting would turn 0.5 or NaN into a valid 0.
+            return jnp.where(converted.astype(array.dtype) == array, converted, -1)
+        return converted
 
     @property
     def dtype(self) -> Any:
@@ -98,7 +102,7 @@ class Categorical(Space):
     sizes: tuple[int, ...]
 
     def __init__(self, sizes: Any) -> None:
-        if np.ndim(sizes) != 1 or len(sizes) == 0:
+        if as_numbers("sizes", sizes).ndim != 1 or len(sizes) == 0:
             raise ValueError(f"sizes must list each variable's size, as [3] * 10, not {sizes!r}.")
         object.__setattr__(self, "sizes", tuple(as_size("each of sizes", size) for size in sizes))
         object.__setattr__(self, "n", len(sizes))

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -59,3 +60,9 @@ def as_fitness(value: Any) -> Any:
     if values.dtype.itemsize >= 4:
         return values
     return values.astype(np.int32 if values.dtype.kind in "biu" else np.float32)
+
+
+def as_fitness_dtype(dtype: Any) -> np.dtype:
+    if not isinstance(dtype, type | np.dtype | str):
+        raise ValueError("fitness_dtype must be a dtype, such as float or int. init takes no key.")
+    return jax.dtypes.canonicalize_dtype(as_fitness(np.zeros((), dtype)).dtype)

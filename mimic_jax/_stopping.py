@@ -62,9 +62,8 @@ class Stopping:
             reached = state.has_best & _reaches(state.best_fitness, self.target, minimize)
             rules.append((reached, Status.TARGET_REACHED))
         if self.stop is not None:
-            holds = as_scalar("the result of stop", call_traced("stop", self.stop, state)).astype(
-                bool
-            )
+            answer = call_traced("stop", self.stop, state, form="stop(state)")
+            holds = as_scalar("the result of stop", answer).astype(bool)
             rules.append((holds & (state.evaluations > 0), Status.STOPPED))
         if self.patience is not None:
             waited = state.stalled.astype(float) >= self.patience.astype(float)

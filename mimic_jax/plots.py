@@ -6,6 +6,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
+from mimic_jax._arguments import as_numbers
 from mimic_jax._result import Result
 
 __all__ = ["plot_convergence", "plot_structure"]
@@ -18,6 +19,10 @@ def plot_convergence(
 
     `by` is "generation" or "evaluations". Only the second is fair to populations that grow.
     """
+    if not isinstance(result, Result):
+        raise ValueError(
+            f"result must be one Result or a vmapped batch, not {type(result).__name__}."
+        )
     if by not in ("generation", "evaluations"):
         raise ValueError(f"by must be 'generation' or 'evaluations', not {by!r}.")
     ok = np.ravel(result.ok)
@@ -51,12 +56,13 @@ def plot_structure(learnt: Any, *, positions: Any = None, ax: Axes | None = None
     parent = np.asarray(getattr(getattr(learnt, "distribution", learnt), "parent", ()))
     if parent.ndim != 1 or parent.size == 0:
         raise ValueError(
-            "learnt must be one Result or distribution with a parent for each variable."
+            "learnt must be one Result or distribution with a parent for each variable. "
+            "For a batch, pass results[i]."
         )
     if positions is None:
         angles = np.linspace(0, 2 * np.pi, len(parent), endpoint=False)
         positions = np.column_stack([np.sin(angles), np.cos(angles)])
-    positions = np.asarray(positions)
+    positions = np.asarray(as_numbers("positions", positions))
     if positions.shape != (len(parent), 2):
         raise ValueError(f"positions must have shape ({len(parent)}, 2), not {positions.shape}.")
     ax = ax or plt.subplots(layout="constrained")[1]

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mimic_jax._arguments import as_key, as_size
+from mimic_jax._arguments import as_count, as_key, variables_of
 from mimic_jax._batching import short_loop
 from mimic_jax._models import bits
 from mimic_jax._models.evidence import Evidence, indicator_covariance
@@ -27,11 +27,11 @@ class BinaryTree(NamedTuple):
 
     def sample(self, key: Array, count: int) -> Array:
         """`count` candidates, one a row."""
-        return _sample(self, as_key(key), as_size("count", count))
+        return _sample(self, as_key(key), as_count("count", count, variables_of(self.parent)))
 
     def log_prob(self, candidates: Any) -> Array:
         """log p of one candidate (n,), or of each in (..., n)."""
-        x = jnp.asarray(Binary(self.parent.shape[-1]).as_candidates(candidates))
+        x = jnp.asarray(Binary(variables_of(self.parent)).as_candidates(candidates))
         given_zero, given_one = (jnp.broadcast_to(p, x.shape) for p in self.probability.T)
         one = jnp.where(x[..., self.parent], given_one, given_zero)
         return jnp.log(jnp.where(x, one, 1 - one)).sum(-1)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mimic_jax._arguments import as_scalar
+from mimic_jax._arguments import MAX_VARIABLES, as_scalar
 from mimic_jax._models.binary_tree import BinaryTree
 from mimic_jax._models.evidence import Evidence
 from mimic_jax._models.gaussian_tree import GaussianTree
@@ -18,8 +18,6 @@ from mimic_jax._models.tables import Tables
 from mimic_jax._spaces import Binary, Box, Categorical, Permutation, Space
 from mimic_jax._status import Cases, Status
 
-# The models hold arrays of variables × variables, with one variable for each categorical value.
-MAX_VARIABLES = 10_000
 MAX_BLOCK_STATES = 256
 GROWING_MEMORY = 0.96
 
@@ -54,7 +52,10 @@ class Structured:
         features = space.n * (1 if size == 2 else size)
         if features > MAX_VARIABLES:
             what = "variables × largest size" if isinstance(space, Categorical) else "variables"
-            raise ValueError(f"space has {features} {what}; the limit is {MAX_VARIABLES}.")
+            raise ValueError(
+                f"space has {features} {what}; the limit is {MAX_VARIABLES}. "
+                "Search a part of it at a time, or pass a model of your own."
+            )
         first = self._first(space)
         if self.memory is None or not hasattr(first, "evidence") or isinstance(self, Independent):
             return first

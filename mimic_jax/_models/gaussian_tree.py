@@ -9,7 +9,7 @@ from jax import Array
 from jax.scipy.special import ndtr, ndtri
 from jax.scipy.stats import norm
 
-from mimic_jax._arguments import as_key, as_size
+from mimic_jax._arguments import as_count, as_key, variables_of
 from mimic_jax._batching import short_loop, varying_like
 from mimic_jax._models.evidence import Evidence
 from mimic_jax._spaces import Box
@@ -57,10 +57,11 @@ class GaussianTree(NamedTuple):
 
     def sample(self, key: Array, count: int) -> Array:
         """`count` candidates, one a row."""
-        return _sample(self, as_key(key), as_size("count", count))
+        return _sample(self, as_key(key), as_count("count", count, variables_of(self.mean)))
 
     def log_prob(self, candidates: Any) -> Array:
         """The log density of one candidate (n,), or of each in (..., n)."""
+        variables_of(self.mean)
         x = jnp.asarray(self.space.as_candidates(candidates))
 
         def term(i: Array) -> Array:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from mimic_jax._arguments import as_key, as_size
+from mimic_jax._arguments import as_count, as_key, variables_of
 from mimic_jax._batching import varying_like
 from mimic_jax._models import bits
 from mimic_jax._spaces import Permutation
@@ -47,11 +47,13 @@ class Ordering(NamedTuple):
 
     def sample(self, key: Array, count: int) -> Array:
         """`count` candidates, one a row."""
-        return _sample(self, as_key(key), as_size("count", count))
+        return _sample(
+            self, as_key(key), as_count("count", count, variables_of(self.weights[..., 0, :]))
+        )
 
     def log_prob(self, candidates: Any) -> Array:
         """log p of one candidate (n,), or of each in (..., n)."""
-        n = self.weights.shape[1]
+        n = variables_of(self.weights[..., 0, :])
         given = jnp.asarray(Permutation(n).as_candidates(candidates))
         x = given.reshape(-1, n)
         rows = self._rows(x)

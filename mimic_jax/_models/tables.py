@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import entr
 
-from mimic_jax._arguments import as_key, as_size
+from mimic_jax._arguments import as_count, as_key, variables_of
 from mimic_jax._batching import short_loop, varying_like
 from mimic_jax._models import bits
 from mimic_jax._models.evidence import Evidence, indicator_covariance
@@ -55,11 +55,11 @@ class Tables(NamedTuple):
 
     def sample(self, key: Array, count: int) -> Array:
         """`count` candidates, one a row."""
-        return _sample(self, as_key(key), as_size("count", count))
+        return _sample(self, as_key(key), as_count("count", count, variables_of(self.order)))
 
     def log_prob(self, candidates: Any) -> Array:
         """log p of one candidate (n,), or of each in (..., n)."""
-        x, n = jnp.asarray(self.space.as_candidates(candidates)), self.space.n
+        x, n = jnp.asarray(self.space.as_candidates(candidates)), variables_of(self.order)
         cells = self._cells(x.reshape(-1, n).T)
         chances = jnp.take_along_axis(self.probability.reshape(n, -1), cells, 1)
         return jnp.log(chances).sum(0).reshape(x.shape[:-1])

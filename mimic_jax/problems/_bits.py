@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from mimic_jax._arguments import as_size
 from mimic_jax._spaces import Binary
 
 
@@ -16,6 +17,10 @@ class _BitProblem:
 
     def __init_subclass__(cls) -> None:
         jax.tree_util.register_static(cls)
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            object.__setattr__(self, name, as_size(name, value, 0 if name == "threshold" else 1))
 
     @property
     def space(self) -> Binary:
@@ -117,7 +122,8 @@ class _BlockProblem(_BitProblem):
     size: int
 
     def __post_init__(self) -> None:
-        if self.size < 1 or self.n % self.size:
+        super().__post_init__()
+        if self.n % self.size:
             raise ValueError(f"n must be a multiple of the block size, {self.size}, not {self.n}.")
 
     def _ones(self, x: Array) -> Array:

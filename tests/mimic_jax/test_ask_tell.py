@@ -3,6 +3,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -102,3 +103,48 @@ def test_masked_fitness_never_wins_and_integers_never_wrap():
     assert state.best_fitness == 6
     with pytest.raises(ValueError, match="Pass that to init"):
         mimic.tell(CANDIDATES, np.full(10, 3e9, np.uint32), mimic.init(int))
+
+
+def test_frames_of_mixed_and_nullable_columns():
+    frame = pd.DataFrame(CANDIDATES).astype({0: bool, 1: "Int64", 2: float})
+    np.testing.assert_array_equal(SPACE.as_candidates(frame), CANDIDATES)
+    frame.iloc[0, 1] = None
+    with pytest.raises(ValueError, match="no text or missing values"):
+        SPACE.as_candidates(frame)
+
+
+def test_a_state_of_another_kind_is_named():
+    mimic = mj.MIMIC(SPACE, 10)
+    state, key = mimic.init(), jax.random.key(0)
+    for call, message in [
+        (lambda: mimic.init(key), "init takes no key"),
+        (lambda: mimic.ask(state, key), "state must be a State"),
+        (lambda: mj.MIMIC(mj.Binary(5), 10).ask(key, state), "another space"),
+        (lambda: mj.MIMIC(SPACE).tell(CANDIDATES, range(10), state), "another kind of population"),
+        (lambda: state.distribution.sample(key, 10**11), "at most 268,435,456 candidates"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()
+
+
+@jax.jit
+def told(candidates, fitness):
+    mimic = mj.MIMIC(SPACE, 10, keep_fraction=0.4)
+    state, report = mimic.tell(candidates, fitness, mimic.init())
+    return state.best, state.distribution.probability, report.mean_fitness
+
+
+told_in_a_batch = jax.jit(jax.vmap(told))
+
+
+@given(
+    fitness=arrays(float, (3, 10), elements=st.integers(-3, 3)),
+    strays=arrays(bool, (3, 10)),
+    value=st.sampled_from([0.5, 2, -1, np.nan, 2.0**32]),
+)
+def test_a_batch_with_strays_equals_a_loop_with_nan_fitness(fitness, strays, value):
+    candidates = np.tile(CANDIDATES.astype(float), (3, 1, 1))
+    candidates[strays, 1] = value
+    loop = [told(CANDIDATES.astype(float), row) for row in np.where(strays, np.nan, fitness)]
+    for batched, *members in zip(told_in_a_batch(candidates, fitness), *loop, strict=True):
+        np.testing.assert_allclose(batched, members, rtol=1e-6)

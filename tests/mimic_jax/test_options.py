@@ -94,17 +94,24 @@ def test_a_run_continues_in_a_new_and_tiny_box():
 
 
 def test_every_start_is_evaluated_and_none_may_stray():
-    starts = np.zeros((3, 500, 20), int)
-    starts[0, -1], starts[1, -1] = 1, 7
+    starts = np.zeros((7, 500, 20))
+    starts[:4, -1, :] = np.array([1, 7, 0.5, np.nan])[:, None]
+    starts[4:, 60] = 1
 
     def solve(start, factor):
-        options = {"population_size": 50, "patience": 2, "repair": lambda x: x * factor}
-        return mj.maximize(jnp.sum, SPACE, KEY, start=start, **options)
+        options = {"population_size": 50, "patience": 2}
+        return mj.maximize(
+            jnp.sum, SPACE, KEY, start=start, repair=lambda x: factor * x.astype(float), **options
+        )
 
-    starts[2, 60] = 1
-    runs = jax.vmap(solve)(starts, np.array([1, 1, 3]))
-    assert runs.best[:, 0].tolist() == [1, -1, -1]
+    runs = jax.vmap(solve)(starts, np.array([1, 1, 1, 1, 3, 1.5, np.nan]))
+    assert runs.best[:, 0].tolist() == [1] + [-1] * 6
     assert (runs.status[1:] == mj.Status.INVALID_CANDIDATES).all()
+    assert str(runs[0]).splitlines()[1].split() == ["best_fitness", "20"]
+    with pytest.raises(IndexError):
+        runs[7]
+    with pytest.raises(ValueError, match="a batch of distributions"):
+        runs.distribution.sample(KEY, 1)
     with pytest.raises(ValueError, match="more than the budget"):
         mj.maximize(jnp.sum, SPACE, KEY, start=starts[0], max_evaluations=400)
 
@@ -143,6 +150,12 @@ def test_python_fitness_sees_no_candidate_twice():
     assert (result.best.tolist(), result.best_fitness) == ([1] * 20, 1e9)
     with pytest.raises(ValueError, match="cannot run under jit or vmap"):
         jax.jit(lambda key: mj.maximize(fitness, SPACE, key, python=True))(KEY)
+
+
+def test_python_fitness_sees_no_candidate_that_repair_spoiled():
+    seen, options = [], {"population_size": 4, "max_generations": 2, "python": True}
+    result = mj.maximize(seen.append, mj.Binary(3), KEY, repair=lambda x: x + 2, **options)
+    assert (seen, result.status) == ([], mj.Status.INVALID_CANDIDATES)
 
 
 class Seen(NamedTuple):

@@ -54,3 +54,25 @@ def test_values_worked_by_hand():
     assert mj.problems.ContinuousPeaks(9, 2)([1, 0, 0, 0, 1, 1, 1, 1, 0]) == 4 + 9
     assert mj.problems.Queens(4)([0, 1, 0, 3]) == -5
     assert mj.problems.TSP([[0, 0], [3, 0], [3, 4]])([2, 0, 1]) == -12
+
+
+@pytest.mark.parametrize(
+    ("build", "arguments", "message"),
+    [
+        (mj.problems.OneMax, [0], "n must be a whole number"),
+        (mj.problems.FourPeaks, [40, 0.1], "threshold must be a whole number"),
+        (mj.problems.Traps, [10, 2.5], "size must be a whole number"),
+        (mj.problems.Queens, [10**6], "the limit is 10,000"),
+        (mj.problems.Knapsack, [[1, np.nan], [1, 2], 3], "weights holds NaN"),
+        (mj.problems.Knapsack, [[1, 2], [1, 2], np.nan], "capacity is NaN"),
+        (mj.problems.Knapsack, [[2 * 10**9] * 2, [1, 2], 3], "sum of weights does not fit"),
+        (mj.problems.KColoring.planted, [4, 2, 100], "edges may be at most 4"),
+        (mj.problems.MaxCut.torus, [10**6], "the limit is 1,000"),
+        (mj.problems.TSP, [[[0, np.inf]]], "cities holds NaN or inf"),
+        (mj.problems.TSP.on_circle, [4, jax.random.key(0)], "seed must be a whole number"),
+        (mj.problems.Disguised, [sum, jax.random.key(0)], "problem must have a Binary space"),
+    ],
+)
+def test_bad_input_is_named(build, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        build(*arguments)

@@ -13,15 +13,16 @@ from jax import Array
 
 from jaxopt_models._arrays import as_scalar, cast, differentiable_if, nan_unless
 from jaxopt_models._batching import map_in_pieces
+from jaxopt_models._preference.convergence import if_proven
 from jaxopt_models._preference.derivatives import first_order_only
 from jaxopt_models._preference.knowledge import as_question, pose
 from jaxopt_models._preference.mixtures import Mixture, best_mixture
 from jaxopt_models._preference.policy_iteration import Solution, differentiable, least_values
 from jaxopt_models._preference.preferences import Preferences
+from jaxopt_models._preference.printing import Answer
 from jaxopt_models._preference.scheduling import for_each_consumer, solve_each
-from jaxopt_models._preference.standard_form import in_units, refilled
+from jaxopt_models._preference.standard_form import in_units, refilled, with_target
 from jaxopt_models._status import (
-    Indexable,
     Status,
     StatusArray,
     first_failure,
@@ -29,14 +30,20 @@ from jaxopt_models._status import (
     raise_if_invalid,
 )
 
+# Queries × baskets. Each takes about 11 bytes.
+_MAX_ENTRIES = 2**28
 
-@chex.dataclass(frozen=True, mappable_dataclass=False)
-class Bounds(Indexable):
+
+@chex.dataclass(frozen=True, mappable_dataclass=False, repr=False)
+class Bounds(Answer):
     """Bounds may be infinite. Unless `ok`, they are NaN."""
 
     lower: Array
     upper: Array
     status: StatusArray
+
+    def _shown(self) -> dict[str, Any]:
+        return {"lower": self.lower, "upper": self.upper}
 
 
 class _Least(NamedTuple):
@@ -53,10 +60,6 @@ def _ends(queries: int) -> tuple[Array, Array]:
     return jnp.concatenate([own, common]), jnp.concatenate([common, own])
 
 
-def _with_target(points: Array, target: Array) -> Array:
-    return jnp.concatenate([points, target[:, None]], axis=1)
-
-
 def _solve(
     prefs: Preferences, queries: Array, reference: Array, max_slope: Array | None
 ) -> tuple[Solution, _Least, Array, Array]:
@@ -67,7 +70,7 @@ def _solve(
         finite, failed = solve_each(
             lambda target: knowledge.as_good_as(target, wanted), targets, points
         )
-        code = first_failure(code, first_status((failed.any(), Status.NOT_CONVERGED)))
+        code = if_proven(code, ~failed)
     else:
         valid = (max_slope >= 0) & (max_slope < jnp.inf)
         code = first_failure(first_status((~valid, Status.INVALID_MAX_SLOPE)), code)
@@ -75,21 +78,21 @@ def _solve(
     active = jnp.hstack([finite, finite[:, -1:]]) & (code == Status.SOLVED)
 
     def values_above(own: tuple[Array, Array]) -> Solution:
-        return least_values(_with_target(points, own[0]), knowledge.margins, own[1], max_slope)
+        return least_values(with_target(points, own[0]), knowledge.margins, own[1], max_slope)
 
     solutions = solve_each(values_above, (targets, active), points, problems=count)
 
     def lower_bound(ends: tuple[Array, Array]) -> tuple[_Least, Array]:
         x, base = targets[ends[0]], ends[1]
-        corners, heights = _with_target(points, targets[base]), solutions.values.high[base]
+        corners, heights = with_target(points, targets[base]), solutions.values.high[base]
         mixture, slope, bounded, verified = best_mixture(
             corners, x, active[base], heights, max_slope, jnp.zeros_like(x), skip=~active[base, -1]
         )
         return _Least(mixture, slope, bounded), verified
 
     least, verified = solve_each(lower_bound, _ends(len(queries)), points)
-    unproven = first_status((~verified.all(), Status.NOT_CONVERGED))
-    return solutions, least, knowledge.unit, first_failure(code, solutions.code.max(), unproven)
+    code = if_proven(first_failure(code, solutions.code.max()), verified)
+    return solutions, least, knowledge.unit, code
 
 
 @jax.custom_jvp
@@ -121,7 +124,7 @@ def _bounds(prefs: Preferences, queries: Array, reference: Array, max_slope: Any
     max_slope = None if max_slope is None else max_slope * unit
 
     def values_above(own: tuple[Solution, Array]) -> Array:
-        solution, corners = own[0], _with_target(points, own[1])
+        solution, corners = own[0], with_target(points, own[1])
         return differentiable(solution.values.high, solution, corners, max_slope, None)
 
     values = map_in_pieces(
@@ -129,7 +132,7 @@ def _bounds(prefs: Preferences, queries: Array, reference: Array, max_slope: Any
     )
 
     def lower_bound(least: _Least, top: Array, base: Array) -> Array:
-        inputs = values[base], _with_target(points, targets[base]), targets[top], max_slope
+        inputs = values[base], with_target(points, targets[base]), targets[top], max_slope
         height = _height(least, *differentiable_if(least.finite, inputs))
         return jnp.where(least.finite, height, -jnp.inf)
 
@@ -151,7 +154,7 @@ def utility_bounds(
     >>> b.lower.tolist(), b.upper.tolist()
     ([0.5], [2.0])
     """
-    prefs, queries, reference = as_question(prefs, queries, reference)
+    prefs, queries, reference = as_question(prefs, queries, reference, _MAX_ENTRIES)
     if max_slope is not None:
         max_slope = cast(as_scalar("max_slope", max_slope), queries.dtype)
     bounds = _bounds(prefs, queries, reference, max_slope)

@@ -5,7 +5,7 @@ Its last pair is needed. That pair is kept, and the search repeats among those b
 kept pairs conflict by themselves. So no pair in the answer can be spared.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -16,22 +16,22 @@ from jax import Array, lax
 from jaxopt_models._batching import varying_like
 from jaxopt_models._preference.classes import indifference_classes
 from jaxopt_models._preference.preferences import MAX_BASKETS, Preferences
+from jaxopt_models._preference.printing import Answer
 from jaxopt_models._preference.relations import distances, dominance
 from jaxopt_models._preference.scheduling import for_each_consumer
 from jaxopt_models._preference.standard_form import (
     Pairs,
     all_pairs,
     in_common_dtype,
-    in_units,
+    points_of,
     preferences_status,
     strict_and_weak,
-    units,
 )
-from jaxopt_models._status import Indexable, Status, StatusArray, is_concrete, raise_if_invalid
+from jaxopt_models._status import Status, StatusArray, is_concrete, raise_if_invalid
 
 
-@chex.dataclass(frozen=True, mappable_dataclass=False)
-class Conflict(Indexable):
+@chex.dataclass(frozen=True, mappable_dataclass=False, repr=False)
+class Conflict(Answer):
     """Masks over the strict and weak pairs of `prefs`. They are all False if the data agree."""
 
     strict: Array
@@ -43,9 +43,12 @@ class Conflict(Indexable):
     def found(self) -> Array:
         return self.strict.any(-1)
 
-    def __str__(self) -> str:
+    def _shown(self) -> dict[str, Any]:
+        return {"strict": self.strict, "weak": self.weak}
+
+    def __repr__(self) -> str:
         if not is_concrete(self.strict) or self.status.shape:
-            return repr(self)
+            return super().__repr__()
         if not self.found:
             return "The preferences are consistent." if self.ok else str(self.status)
         lines = ["No concave nondecreasing utility agrees with all of these:"]
@@ -93,7 +96,7 @@ class _Search(NamedTuple):
 
 
 def _search(prefs: Preferences) -> tuple[Array, Array]:
-    points, pairs = in_units(prefs.baskets, units(prefs.baskets)), all_pairs(prefs)
+    points, pairs = points_of(prefs), all_pairs(prefs)
     places, count = _places(points, pairs), points.shape[1]
 
     def step(search: _Search) -> _Search:

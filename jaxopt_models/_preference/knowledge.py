@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxopt_models._arrays import as_rows, as_vector
-from jaxopt_models._batching import select, varying_like
+from jaxopt_models._batching import varying_like
 from jaxopt_models._preference.classes import Classes, indifference_classes
 from jaxopt_models._preference.peeling import peel_toward
 from jaxopt_models._preference.preferences import Preferences, baskets_of
@@ -29,6 +29,12 @@ class Standing(NamedTuple):
     failed: Array
 
 
+class _Attempts(NamedTuple):
+    standing: Standing  # from the last attempt
+    try_shortcut: Array  # in the next
+    settled: Array
+
+
 class Knowledge(NamedTuple):
     points: Array  # (n, m): the baskets, then any others of interest
     unit: Array
@@ -44,29 +50,38 @@ class Knowledge(NamedTuple):
         return peel_toward(target, self.points, order, planes, wanted & (code == Status.SOLVED))
 
     def standing(self, target: Array, wanted: Array) -> Standing:
-        """The answer is complete for the wanted points."""
+        """The answer is complete for the wanted points.
+
+        A lone wanted point that is far above the target needs no peel. The shortcut looks for its
+        move to what is plainly as good, and only if that fails does a second attempt peel. The two
+        are turns of one loop, so that the search is compiled once.
+        """
         order, planes, code = self.classes
         plainly_as_good = order.raised((self.points >= target[:, None]).all(0))
 
-        def attempt(carry: tuple[Standing, Array, Array]) -> tuple[Standing, Array, Array]:
-            # A lone point far above the target needs no peel: a first, quick attempt finds its move
-            # to what is plainly as good.
-            quick = carry[1]
-            peeled, failed = self.as_good_as(target, wanted & ~quick)
-            as_good, eligible = select(quick, (plainly_as_good, wanted), (peeled, peeled))
+        def attempt(last: _Attempts) -> _Attempts:
+            shortcut = last.try_shortcut
+            peeled, failed = self.as_good_as(target, wanted & ~shortcut)
+            as_good = jnp.where(shortcut, plainly_as_good, peeled)
+            eligible = jnp.where(shortcut, wanted, peeled)
             better, gave_up = strictly_better(
                 target, self.points, self.classes, as_good, wanted, eligible
             )
-            done = ~quick | (better & wanted).any()
-            return Standing(as_good | better, better, failed | gave_up), quick & False, done
+            return _Attempts(
+                Standing(as_good | better, better, failed | gave_up),
+                try_shortcut=jnp.zeros_like(shortcut),
+                settled=~shortcut | (better & wanted).any(),
+            )
 
-        in_doubt = (wanted & ~planes.cleared(planes.crossed_by(self.points, target))).any()
-        quick = (wanted.sum() == 1) & (code == Status.SOLVED)
+        parted_from_target = planes.cleared(planes.crossed_by(self.points, target))
         nothing = jnp.zeros_like(wanted)
-        start = Standing(nothing, nothing, jnp.array(False)), quick, ~in_doubt
-        return lax.while_loop(lambda carry: ~carry[2], attempt, varying_like(start, target, self))[
-            0
-        ]
+        start = _Attempts(
+            Standing(nothing, nothing, jnp.array(False)),
+            try_shortcut=(wanted.sum() == 1) & (code == Status.SOLVED),
+            settled=~(wanted & ~parted_from_target).any(),
+        )
+        end = lax.while_loop(lambda last: ~last.settled, attempt, varying_like(start, target, self))
+        return end.standing
 
 
 def deduce(
@@ -79,10 +94,19 @@ def deduce(
     return Knowledge(points, unit, margins, indifference_classes(points, margins, everything, code))
 
 
-def as_question(prefs: Preferences, queries: Any, reference: Any) -> tuple[Any, ...]:
-    goods = baskets_of(prefs).shape[1]
-    queries = as_rows("queries", queries, goods)
-    return in_common_dtype(prefs, queries, as_vector("reference", reference, goods))
+def as_question(
+    prefs: Preferences, queries: Any, reference: Any, max_entries: int
+) -> tuple[Any, ...]:
+    """The three as arrays of one dtype. `max_entries` limits queries × baskets."""
+    count, goods = baskets_of(prefs).shape
+    queries = as_rows("queries", prefs.goods.select("queries", queries), goods)
+    if len(queries) * count > max_entries:
+        raise ValueError(
+            f"queries has {len(queries):,} rows; with {count:,} baskets the limit is "
+            f"{max_entries // count:,}. Ask about them in parts."
+        )
+    reference = as_vector("reference", prefs.goods.select("reference", reference), goods)
+    return in_common_dtype(prefs, queries, reference)
 
 
 def pose(prefs: Preferences, queries: Array, reference: Array) -> tuple[Knowledge, Array]:

@@ -16,13 +16,14 @@ from jax import Array, lax
 
 from jaxopt_models._arrays import matmul
 from jaxopt_models._batching import varying_like
+from jaxopt_models._preference.convergence import if_proven
 from jaxopt_models._preference.derivatives import first_order_only
 from jaxopt_models._preference.mixtures import best_mixture
 from jaxopt_models._preference.moves import Move, jump, mix
 from jaxopt_models._preference.scheduling import solve_each
 from jaxopt_models._preference.simplex import Pool, Vertex, pivot_to_optimum, solve_basis
 from jaxopt_models._preference.standard_form import Pairs
-from jaxopt_models._status import Status, first_failure, first_status
+from jaxopt_models._status import Status
 
 
 class Compromise(NamedTuple):
@@ -86,8 +87,9 @@ def least_violation(
         valid = jnp.abs(flows - jnp.clip(flows, 0, basis.capacity)).max() <= eps**0.5
         sound = jnp.isfinite(values).all()
         proven = (pivots == 0) & verified & valid & sound
-        code = first_status((~proven, Status.NOT_CONVERGED))
-        compromise = Compromise(values, pool.take(end.basis), slopes, tolerance, code)
+        compromise = Compromise(
+            values, pool.take(end.basis), slopes, tolerance, if_proven(code, proven)
+        )
         unfinished = (pivots > 0) & sound
         return _Round(compromise, end.basis, end.full[:pair_count], unfinished, last.number + 1)
 
@@ -100,12 +102,11 @@ def least_violation(
         number=jnp.int32(0),
     )
     limit = 200 + count + 4 * len(pairs.better) // count
-    end = lax.while_loop(
+    return lax.while_loop(
         lambda last: last.unfinished & (last.number < limit),
         one_round,
         varying_like(start, points, pairs, leader),
-    )
-    return end.compromise._replace(code=first_failure(code, end.compromise.code))
+    ).compromise
 
 
 @jax.custom_jvp

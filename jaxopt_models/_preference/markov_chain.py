@@ -8,6 +8,7 @@ from jax.scipy.linalg import solve_triangular
 
 from jaxopt_models._arrays import matmul
 from jaxopt_models._batching import short_loop
+from jaxopt_models._preference.indexing import line
 
 _PANEL = 32
 
@@ -31,9 +32,8 @@ def _eliminate(panel: Array, first: Array | int) -> Array:
     rows, columns = jnp.arange(len(panel))[:, None], jnp.arange(panel.shape[1])[None]
 
     def eliminate(k: Array, work: Array) -> Array:
-        into = lax.dynamic_index_in_dim(work, first + k, 1, allow_negative_indices=False)
-        out = lax.dynamic_index_in_dim(work, k, 0, allow_negative_indices=False)
-        out = jnp.where(columns > first + k, out, 0)
+        into = line(work, first + k, 1)
+        out = jnp.where(columns > first + k, line(work, k, 0), 0)
         return work + jnp.where(rows > k, into, 0) * (out / out.sum())
 
     return short_loop(len(panel), eliminate, panel)

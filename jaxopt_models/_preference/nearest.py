@@ -1,5 +1,8 @@
 """`fit_nearest_utility`: the utility that contradicts noisy preferences least."""
 
+import dataclasses
+from typing import Any
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -18,17 +21,16 @@ from jaxopt_models._preference.standard_form import (
     Pairs,
     all_pairs,
     in_common_dtype,
-    in_units,
+    points_of,
     preferences_status,
     refilled,
     strict_and_weak,
-    units,
 )
 from jaxopt_models._preference.utility import Surface, Utility, as_utility, least_surface
 from jaxopt_models._status import Status, raise_if_invalid
 
 
-@chex.dataclass(frozen=True, mappable_dataclass=False, eq=False)
+@chex.dataclass(frozen=True, mappable_dataclass=False, eq=False, repr=False)
 class NearestUtility(Utility):
     """A `Utility`, and by how much it falls short of the stated pairs."""
 
@@ -36,6 +38,9 @@ class NearestUtility(Utility):
     weak_violations: Array  # max(0, u(j) − u(i)) for each weak pair
     violation: Array  # their sum
     inconsistency: Array  # that sum over the number of strict pairs: 0 if consistent, at most 1
+
+    def _shown(self) -> dict[str, Any]:
+        return super()._shown() | {"violation": self.violation, "inconsistency": self.inconsistency}
 
 
 def _violations(pairs: Pairs, values: Array, error: Array) -> Array:
@@ -51,7 +56,7 @@ def _relaxed(pairs: Pairs, contested: Pairs, values: Array, error: Array) -> Arr
 
 
 def _solve(prefs: Preferences) -> tuple[Compromise, Pairs, Surface]:
-    points, pairs = in_units(prefs.baskets, units(prefs.baskets)), all_pairs(prefs)
+    points, pairs = points_of(prefs), all_pairs(prefs)
     count = points.shape[1]
     # As weak pairs they give the same classes, and no contradiction stops the search.
     weakened = jnp.minimum(pairs.table(count), 0)
@@ -72,7 +77,7 @@ def _fit_nearest_utility(prefs: Preferences) -> NearestUtility:
     prefs = refilled(prefs)
     compromise, contested, surface = for_each_consumer(_solve, prefs, problems=len(prefs.baskets))
     ok = surface.code == Status.SOLVED
-    points = differentiable_if(ok, in_units(prefs.baskets, units(prefs.baskets)))
+    points = differentiable_if(ok, points_of(prefs))
     values, error = differentiable_values(compromise, points), compromise.error
     utility = as_utility(prefs, surface, _relaxed(all_pairs(prefs), contested, values, error))
     violations = nan_unless(ok, _violations(contested, values, error))
@@ -99,4 +104,4 @@ def fit_nearest_utility(prefs: Preferences) -> NearestUtility:
     """
     utility = _fit_nearest_utility(*in_common_dtype(prefs))
     raise_if_invalid(utility.status.code)
-    return utility
+    return dataclasses.replace(utility, goods=prefs.goods)

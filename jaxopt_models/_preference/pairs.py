@@ -5,7 +5,7 @@ of the results depend on shapes alone, with masks for what is absent, so all of 
 """
 
 import itertools
-from collections.abc import Collection, Iterator, ValuesView
+from collections.abc import Collection, Iterator, Set, ValuesView
 from typing import Any, NamedTuple
 
 import jax
@@ -41,11 +41,11 @@ def as_mask(name: str, value: Any, shape: tuple[int, ...]) -> AnyArray:
     if value is None:
         return np.ones(shape, bool)
     mask = _on_host(as_array(name, value))
-    if mask.shape != shape:
+    if mask.shape not in (shape, (*shape, 1)):
         raise ValueError(f"{name} must hold True or False in shape {shape}, not {mask.shape}.")
     if not (is_traced(mask) or np.isin(mask, (0, 1)).all()):
         raise ValueError(f"{name} must hold True or False, not row numbers or missing values.")
-    return mask.astype(bool)
+    return mask.astype(bool).reshape(shape)
 
 
 class Rows(NamedTuple):
@@ -70,6 +70,7 @@ def _rows(name: str, numbers: AnyArray, mask: Any, basket_mask: AnyArray, fault:
 
 
 def as_pairs(name: str, value: Any, mask: Any, basket_mask: AnyArray, fault: Status) -> Rows:
+    value = list(value) if isinstance(value, Set) or _is_nested(value) else value
     pairs = as_array(name, () if value is None else value)
     if pairs.size == 0 or pairs.shape == (2,):
         pairs = pairs.reshape(pairs.size // 2, 2)
@@ -125,6 +126,7 @@ def ranking_pairs(ranking: Any, mask: Any, basket_mask: AnyArray) -> tuple[dict[
         ranking = list(itertools.chain(*groups))
         places = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
     ranking = as_array("ranking", ranking)
+    ranking = ranking[:, 0] if ranking.shape[1:] == (1,) and places is None else ranking
     if ranking.ndim != 1:
         raise ValueError(f"ranking must be one list of row numbers, not of shape {ranking.shape}.")
     mask = as_mask("ranking_mask", mask, ranking.shape)

@@ -8,23 +8,22 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxopt_models._arrays import as_rows
+from jaxopt_models._preference.convergence import if_proven
 from jaxopt_models._preference.knowledge import deduce
 from jaxopt_models._preference.preferences import MAX_BASKETS, Preferences, baskets_of
+from jaxopt_models._preference.printing import Answer
 from jaxopt_models._preference.scheduling import for_each_consumer, solve_each
 from jaxopt_models._preference.standard_form import in_common_dtype
-from jaxopt_models._preference.verdicts import Verdict, as_verdicts
+from jaxopt_models._preference.verdicts import Verdict, as_verdicts, in_words
 from jaxopt_models._status import (
-    Indexable,
     Status,
     StatusArray,
-    first_failure,
-    first_status,
     raise_if_invalid,
 )
 
 
-@chex.dataclass(frozen=True, mappable_dataclass=False)
-class PartialOrder(Indexable):
+@chex.dataclass(frozen=True, mappable_dataclass=False, repr=False)
+class PartialOrder(Answer):
     """Entry [i, j] compares candidate i with candidate j as the reference.
 
     Agreeing utilities are closed under minimum, once they are level at a candidate. So if it can
@@ -34,6 +33,9 @@ class PartialOrder(Indexable):
     verdict: Array
     strict: Array
     status: StatusArray
+
+    def _shown(self) -> dict[str, Any]:
+        return {"verdict": in_words(self.verdict), "strict": self.strict}
 
     def _answered(self) -> Array:
         return jnp.diagonal(self.verdict, axis1=-2, axis2=-1) != Verdict.NO_ANSWER
@@ -64,7 +66,7 @@ def _order_one(prefs: Preferences, candidates: Array | None) -> PartialOrder:
 
     batch = knowledge.points.T[first:], present
     at_most, worse, failed = solve_each(standing, batch, knowledge.points)
-    code = first_failure(knowledge.code, first_status((failed.any(), Status.NOT_CONVERGED)))
+    code = if_proven(knowledge.code, ~failed)
     answered = (code == Status.SOLVED) & present[:, None] & present[None]
     return PartialOrder(
         verdict=as_verdicts(at_most.T, at_most, answered),
@@ -87,6 +89,7 @@ def compare_all(prefs: Preferences, candidates: Any = None) -> PartialOrder:
     [True, False, True]
     """
     count, goods = baskets_of(prefs).shape
+    candidates = prefs.goods.select("candidates", candidates)
     others = [] if candidates is None else [as_rows("candidates", candidates, goods)]
     if others and count + len(others[0]) > MAX_BASKETS:
         raise ValueError(

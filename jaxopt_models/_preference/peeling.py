@@ -23,6 +23,7 @@ from jaxopt_models._preference.order import Order
 from jaxopt_models._preference.projected_gradient import EMPTY
 from jaxopt_models._preference.projection import dot, magnitude
 from jaxopt_models._preference.relations import count_into
+from jaxopt_models._preference.standard_form import with_target
 
 
 class Planes(NamedTuple):
@@ -119,11 +120,11 @@ def peel_toward(
     If none of the wanted points is, the others are not worked out and all come back False.
     """
     crossed = planes.crossed_by(points, target)
-    with_target = jnp.concatenate([points, target[:, None]], axis=1)
+    corners = with_target(points, target)
 
     def step(state: Peeling) -> Peeling:
         basket = jnp.where(state.unexamined(), planes.turn, 0).argmin().astype(jnp.int32)
-        state, _ = _examine(state, with_target, order, basket)
+        state, _ = _examine(state, corners, order, basket)
         early = state.alive & planes.cleared(state.alive & crossed)
 
         def skip_ahead(state: Peeling) -> Peeling:

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxopt_models._arrays import AnyArray, as_rows
+from jaxopt_models._preference.goods import UNNAMED, Goods
 from jaxopt_models._preference.pairs import (
     as_mask,
     as_pairs,
@@ -18,21 +19,33 @@ from jaxopt_models._preference.pairs import (
     score_pairs,
     worst,
 )
-from jaxopt_models._status import Status
+from jaxopt_models._status import Status, is_concrete
 
 # The solvers hold several baskets × baskets arrays.
 MAX_BASKETS = 5000
+# One envelope problem takes about goods⁴ operations.
+MAX_GOODS = 200
+
+_NO_FAULT = np.int32(Status.SOLVED)
 
 
-def _as_baskets(baskets: Any, mask: Any) -> tuple[AnyArray, AnyArray]:
-    baskets = as_rows("baskets", baskets)
+def _as_baskets(baskets: Any, mask: Any) -> tuple[AnyArray, AnyArray, Goods]:
+    goods, baskets = Goods.labelled(getattr(baskets, "columns", ())), as_rows("baskets", baskets)
     if baskets.size == 0:
         raise ValueError(f"baskets is empty: its shape is {baskets.shape}.")
     if len(baskets) > MAX_BASKETS:
-        raise ValueError(f"baskets has {len(baskets)} rows; the limit is {MAX_BASKETS}.")
+        raise ValueError(
+            f"baskets has {len(baskets)} rows; the limit is {MAX_BASKETS}. Drop those that are in "
+            "no pair, which change no other answer, or give each consumer their own Preferences."
+        )
+    if baskets.shape[1] > MAX_GOODS:
+        raise ValueError(
+            f"baskets has {baskets.shape[1]} goods; the limit is {MAX_GOODS}. Put one basket in "
+            "each row, and merge goods into groups."
+        )
     if isinstance(baskets, np.ndarray) and baskets.dtype.kind in "iu" and abs(baskets).max() >> 31:
         baskets = baskets.astype(float)  # JAX would wrap these round
-    return baskets, as_mask("basket_mask", mask, baskets.shape[:1])
+    return baskets, as_mask("basket_mask", mask, baskets.shape[:1]), goods
 
 
 def filled(baskets: AnyArray, mask: AnyArray) -> AnyArray:
@@ -43,12 +56,13 @@ def filled(baskets: AnyArray, mask: AnyArray) -> AnyArray:
 
 
 @jax.tree_util.register_pytree_node_class
-@dataclasses.dataclass(init=False, eq=False)
+@dataclasses.dataclass(init=False, eq=False, repr=False)
 class Preferences:
     """Baskets (m, n) and pairs of their row numbers; the pair (i, j) says that i is preferred to j.
 
     A strict pair means u(i) ≥ u(j) + 1 and a weak pair u(i) ≥ u(j). Where a mask is False, that
     basket or pair is left out, whatever it holds; a basket takes its pairs with it. A pytree.
+    `code` and `goods` are what `dataclasses.replace` carries over: an earlier fault, and names.
 
     >>> Preferences([[0.2, 0.9], [0.7, 0.3]], strict=[(0, 1)]).strict.shape
     (1, 2)
@@ -61,6 +75,7 @@ class Preferences:
     strict_mask: AnyArray
     weak_mask: AnyArray
     code: AnyArray  # the status of input that was traced, and so could not raise
+    goods: Goods
 
     def __init__(
         self,
@@ -71,8 +86,12 @@ class Preferences:
         basket_mask: Any = None,
         strict_mask: Any = None,
         weak_mask: Any = None,
+        code: Any = _NO_FAULT,
+        goods: Goods = UNNAMED,
     ) -> None:
-        baskets, self.basket_mask = _as_baskets(baskets, basket_mask)
+        baskets, self.basket_mask, self.goods = _as_baskets(baskets, basket_mask)
+        if self.goods == UNNAMED and len(goods.names or ()) == baskets.shape[1]:
+            self.goods = goods
         self.baskets = baskets if basket_mask is None else filled(baskets, self.basket_mask)
         finite = require(namespace(self.baskets).isfinite(self.baskets), Status.INVALID_BASKETS)
         self.strict, self.strict_mask, strict_code = as_pairs(
@@ -81,13 +100,7 @@ class Preferences:
         self.weak, self.weak_mask, weak_code = as_pairs(
             "weak", weak, weak_mask, self.basket_mask, Status.INVALID_WEAK
         )
-        self.code = worst(finite, strict_code, weak_code)
-
-    @classmethod
-    def _from_pairs(cls, baskets: AnyArray, mask: AnyArray, pairs: dict, code: Any) -> Self:
-        prefs = cls(baskets, basket_mask=mask, **pairs)
-        prefs.code = worst(prefs.code, code)
-        return prefs
+        self.code = worst(finite, strict_code, weak_code, code)
 
     @classmethod
     def from_scores(cls, baskets: Any, scores: Any, *, basket_mask: Any = None) -> Self:
@@ -97,8 +110,9 @@ class Preferences:
         >>> prefs.strict.tolist()
         [[2, 0], [0, 1]]
         """
-        baskets, mask = _as_baskets(baskets, basket_mask)
-        return cls._from_pairs(baskets, mask, *score_pairs(scores, mask))
+        baskets, mask, goods = _as_baskets(baskets, basket_mask)
+        pairs, code = score_pairs(scores, mask)
+        return cls(baskets, basket_mask=mask, code=code, goods=goods, **pairs)
 
     @classmethod
     def from_ranking(
@@ -112,8 +126,9 @@ class Preferences:
         >>> sorted(prefs.weak[prefs.weak_mask].tolist())
         [[0, 1], [1, 0]]
         """
-        baskets, mask = _as_baskets(baskets, basket_mask)
-        return cls._from_pairs(baskets, mask, *ranking_pairs(ranking, ranking_mask, mask))
+        baskets, mask, goods = _as_baskets(baskets, basket_mask)
+        pairs, code = ranking_pairs(ranking, ranking_mask, mask)
+        return cls(baskets, basket_mask=mask, code=code, goods=goods, **pairs)
 
     @classmethod
     def from_choices(
@@ -136,16 +151,24 @@ class Preferences:
         """
         if not isinstance(strict, bool | np.bool_):
             raise ValueError("strict must be one Python True or False, for all the menus.")
-        baskets, mask = _as_baskets(baskets, basket_mask)
+        baskets, mask, goods = _as_baskets(baskets, basket_mask)
         kind = "strict" if strict else "weak"
-        return cls._from_pairs(baskets, mask, *choice_pairs(menus, choices, menu_mask, mask, kind))
+        pairs, code = choice_pairs(menus, choices, menu_mask, mask, kind)
+        return cls(baskets, basket_mask=mask, code=code, goods=goods, **pairs)
 
     @classmethod
     def stack(cls, consumers: Iterable["Preferences"]) -> Self:
         """Consumers with any amounts of data, padded and masked into one batch for `jax.vmap`."""
+        if not isinstance(consumers, Iterable):
+            raise ValueError("consumers must be a list of Preferences.")
         consumers = list(consumers)
-        if len({baskets_of(prefs).shape[1] for prefs in consumers}) != 1:
-            raise ValueError("consumers must hold at least one Preferences, all of the same goods.")
+        widths = {baskets_of(prefs).shape[1] for prefs in consumers}
+        named = {prefs.goods for prefs in consumers if prefs.goods.names}
+        if len(widths) != 1 or len(named) > 1:
+            raise ValueError(
+                "consumers must hold at least one Preferences, all of the same goods in one order."
+            )
+        goods = named.pop() if named else UNNAMED
         xp = namespace(consumers)
 
         def pad_and_stack(*leaves: AnyArray) -> AnyArray:
@@ -157,22 +180,31 @@ class Preferences:
                 dtype=dtype if xp is np else jax.dtypes.canonicalize_dtype(dtype),
             )
 
-        batch = jax.tree.map(pad_and_stack, *consumers)
+        leaves = map(pad_and_stack, *map(jax.tree.leaves, consumers))
+        batch = cls.tree_unflatten(goods, tuple(leaves))
         batch.baskets = xp.stack(list(map(filled, batch.baskets, batch.basket_mask)))
         return batch
 
-    def tree_flatten(self) -> tuple[tuple[AnyArray, ...], None]:
-        return tuple(getattr(self, name) for name in _FIELDS), None
+    def __repr__(self) -> str:
+        masks = self.basket_mask, self.strict_mask, self.weak_mask
+        if not all(map(is_concrete, masks)):
+            return f"Preferences(baskets={self.baskets!r}, …)"
+        baskets, strict, weak = (np.asarray(mask).sum(-1) for mask in masks)
+        goods = ", ".join(self.goods.names or [f"{self.baskets.shape[-1]} goods"])
+        return f"Preferences({baskets} baskets of {goods}; {strict} strict and {weak} weak pairs)"
+
+    def tree_flatten(self) -> tuple[tuple[AnyArray, ...], Goods]:
+        return tuple(getattr(self, name) for name in _ARRAYS), self.goods
 
     @classmethod
-    def tree_unflatten(cls, _: None, leaves: tuple[AnyArray, ...]) -> Self:
+    def tree_unflatten(cls, goods: Goods, leaves: tuple[AnyArray, ...]) -> Self:
         # JAX rebuilds pytrees from batches and placeholders, which must not be validated.
         preferences = object.__new__(cls)
-        vars(preferences).update(zip(_FIELDS, leaves, strict=True))
+        vars(preferences).update(zip(_ARRAYS, leaves, strict=True), goods=goods)
         return preferences
 
 
-_FIELDS = [field.name for field in dataclasses.fields(Preferences)]
+_ARRAYS = [field.name for field in dataclasses.fields(Preferences) if field.name != "goods"]
 
 
 def baskets_of(prefs: Any) -> AnyArray:

@@ -2,14 +2,20 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxopt_models._batching import short_loop
+from jaxopt_models._preference.indexing import line
+
+# Short products that are written out fuse, and beat a matrix product. Long ones compile slowly.
+_WRITTEN_OUT = 32
 
 
 def dot(a: Array, b: Array) -> Array:
-    # These vectors are so short that products written out fuse, and beat a matrix product.
+    if len(a) > _WRITTEN_OUT:
+        return jax.vmap(jnp.multiply)(a, b).sum(0)
     return sum((a[k] * b[k] for k in range(1, len(a))), a[0] * b[0])
 
 
@@ -38,7 +44,7 @@ def project(points: Array, axes: Array, x: Array) -> Projection:
 
     def orthogonalize(k: Array, work: Array) -> Array:
         # Modified Gram-Schmidt. The lower half records each column as a sum of normals.
-        column = lax.dynamic_index_in_dim(work, k, 1, allow_negative_indices=False)
+        column = line(work, k, 1)
         norm = dot(column[:size], column[:size])
         overlap = dot(column[:size], work[:size]) / jnp.where(norm > 0, norm, 1)
         return work - column * jnp.where(jnp.arange(size) > k, overlap, 0)[None]

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxopt_models._batching import short_loop
+from jaxopt_models._preference.indexing import line
 
 
 def dominance(points: Array) -> Array:
@@ -24,16 +25,12 @@ def count_into(relation: Array, chosen: Array) -> Array:
     return lax.population_count(relation & packed(chosen)[None]).astype(jnp.int32).sum(1, jnp.int32)
 
 
-def _line(table: Array, k: Array, axis: int) -> Array:
-    return lax.dynamic_index_in_dim(table, k, axis, allow_negative_indices=False)
-
-
 def closure(relation: Array) -> Array:
     """The transitive closure, by Warshall's method on rows packed into bits."""
 
     def pass_through(k: Array, bits: Array) -> Array:
-        leads_to_k = (_line(bits, k >> 3, 1) >> (k & 7).astype(jnp.uint8)) & 1
-        return bits | (leads_to_k * _line(bits, k, 0))
+        leads_to_k = (line(bits, k >> 3, 1) >> (k & 7).astype(jnp.uint8)) & 1
+        return bits | (leads_to_k * line(bits, k, 0))
 
     bits = short_loop(len(relation), pass_through, jnp.packbits(relation, 1, "little"))
     return jnp.unpackbits(bits, 1, len(relation), "little").astype(bool)
@@ -43,6 +40,6 @@ def distances(lengths: Array) -> Array:
     """The length of the shortest path between any two baskets, by Floyd's method."""
 
     def pass_through(k: Array, known: Array) -> Array:
-        return jnp.minimum(known, _line(known, k, 1) + _line(known, k, 0))
+        return jnp.minimum(known, line(known, k, 1) + line(known, k, 0))
 
     return short_loop(len(lengths), pass_through, lengths)

@@ -7,14 +7,19 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxopt_models._arrays import cast, float_dtype
+from jaxopt_models._preference.goods import UNNAMED
 from jaxopt_models._preference.preferences import Preferences, baskets_of, filled
 from jaxopt_models._status import Status, first_failure, first_status
 
 
 def in_common_dtype(prefs: Preferences, *others: Any) -> tuple[Any, ...]:
-    """The preferences and further baskets, all in one float dtype."""
+    """The preferences and further baskets, all in one float dtype.
+
+    The names of the goods are left out, since no compiled program should depend on them.
+    """
     arrays, prefs = (baskets_of(prefs), *others), copy.copy(prefs)
     prefs.baskets, *rest = cast(arrays, float_dtype(*arrays))
+    prefs.goods = UNNAMED
     return prefs, *rest
 
 
@@ -80,3 +85,11 @@ def units(baskets: Any) -> Array:
 def in_units(baskets: Any, unit: Array) -> Array:
     """Baskets (m, n) as points (n, m)."""
     return baskets.T / unit[:, None]
+
+
+def points_of(prefs: Preferences) -> Array:
+    return in_units(prefs.baskets, units(prefs.baskets))
+
+
+def with_target(points: Array, target: Array) -> Array:
+    return jnp.concatenate([points, target[:, None]], axis=1)

@@ -12,6 +12,7 @@ from jax import Array, lax
 from jaxopt_models._batching import varying_like
 from jaxopt_models._preference.classes import Classes
 from jaxopt_models._preference.mixtures import dominates_mixture
+from jaxopt_models._preference.standard_form import with_target
 
 
 class _Search(NamedTuple):
@@ -29,7 +30,7 @@ def strictly_better(
     Moves may land on the target and on `as_good`, and are sought from the `eligible` points.
     """
     above, count = classes.order.above, len(as_good)
-    with_target = jnp.concatenate([points, target[:, None]], axis=1)
+    corners = with_target(points, target)
     available = jnp.append(as_good, True)
     # A low basket settles all that are above it.
     priority = classes.planes.turn - jnp.where(wanted, count, 0).astype(jnp.int32)
@@ -41,7 +42,7 @@ def strictly_better(
     def step(search: _Search) -> _Search:
         basket = jnp.where(search.untried, priority, 0).argmin()
         level = jnp.append(search.better, False)
-        move = dominates_mixture(with_target, points[:, basket], available, level)
+        move = dominates_mixture(corners, points[:, basket], available, level)
         better = search.better | (move.bounded & above[:, basket])
         untried, grew = search.untried.at[basket].set(False) & ~better, search.grew | move.bounded
         again = grew & ~untried.any()

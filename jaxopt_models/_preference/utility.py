@@ -1,5 +1,6 @@
 """`fit_utility`: one utility function that agrees with the preferences."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import chex
@@ -9,24 +10,25 @@ from jax import Array, lax
 
 from jaxopt_models._arrays import as_array, as_rows, cast, differentiable_if, nan_unless
 from jaxopt_models._batching import map_in_pieces
+from jaxopt_models._preference.convergence import if_proven
+from jaxopt_models._preference.goods import UNNAMED, Goods
 from jaxopt_models._preference.knowledge import deduce
 from jaxopt_models._preference.policy_iteration import Solution, differentiable, least_values
 from jaxopt_models._preference.preferences import Preferences
+from jaxopt_models._preference.printing import Answer
 from jaxopt_models._preference.scheduling import for_each_consumer, solve_each
 from jaxopt_models._preference.standard_form import in_common_dtype, in_units, refilled, units
 from jaxopt_models._preference.subgradients import Plane, differentiable_slope, flattest_plane
 from jaxopt_models._status import (
-    Indexable,
     Status,
     StatusArray,
     first_failure,
-    first_status,
     raise_if_invalid,
 )
 
 
-@chex.dataclass(frozen=True, mappable_dataclass=False, eq=False)
-class Utility(Indexable):
+@chex.dataclass(frozen=True, mappable_dataclass=False, eq=False, repr=False)
+class Utility(Answer):
     """u(x) = minᵢ valuesᵢ + subgradientsᵢ · (x − basketsᵢ). Unless `ok`, it is NaN.
 
     A basket that is masked out has NaN for its value and subgradient, and no part in u.
@@ -36,10 +38,15 @@ class Utility(Indexable):
     subgradients: Array
     baskets: Array
     status: StatusArray
+    _: dataclasses.KW_ONLY
+    goods: Goods = UNNAMED
+
+    def _shown(self) -> dict[str, Any]:
+        return {"values": self.values, "subgradients": self.subgradients}
 
     def __call__(self, x: Any) -> Array:
         """The utility of one basket (n,), or of each row of (q, n)."""
-        x, goods = as_array("x", x), self.baskets.shape[-1]
+        x, goods = as_array("x", self.goods.select("x", x)), self.baskets.shape[-1]
         if x.shape == (goods,) or (x.ndim == 0 and goods == 1):
             return self(x.reshape(1, goods))[..., 0]
         return _evaluate(self, cast(as_rows("x", x, goods), self.values.dtype))
@@ -49,7 +56,7 @@ class Utility(Indexable):
 def _evaluate(u: Utility, x: Array) -> Array:
     if u.values.ndim > 1:
         return jax.vmap(_evaluate, (0, None))(u, x)
-    present, known = ~jnp.isnan(u.values), ~jnp.isnan(x).any(1)
+    present, known = ~jnp.isnan(u.values), jnp.isfinite(x).all(1)
     # With every basket masked out, u is the constant 0.
     values = jnp.where(present.any(), jnp.where(present, u.values, jnp.inf), 0)
     slopes, x = jnp.where(present[:, None], u.subgradients, 0), jnp.where(known[:, None], x, 0)
@@ -89,8 +96,7 @@ def least_surface(points: Array, margins: Array, code: Array) -> Surface:
         return flattest_plane(points, points[:, basket], values, slope, code != Status.SOLVED)
 
     planes, proven = solve_each(plane_at, jnp.arange(count), points)
-    code = first_failure(code, first_status((~proven.all(), Status.NOT_CONVERGED)))
-    return Surface(solution, planes, code)
+    return Surface(solution, planes, if_proven(code, proven))
 
 
 def as_utility(prefs: Preferences, surface: Surface, margins: Array | None = None) -> Utility:
@@ -141,4 +147,4 @@ def fit_utility(prefs: Preferences) -> Utility:
     """
     utility = _fit_utility(*in_common_dtype(prefs))
     raise_if_invalid(utility.status.code)
-    return utility
+    return dataclasses.replace(utility, goods=prefs.goods)

@@ -6,21 +6,25 @@ from typing import Any
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxopt_models._batching import varying_like
+from jaxopt_models._preference.convergence import if_proven
 from jaxopt_models._preference.knowledge import Standing, as_question, pose
 from jaxopt_models._preference.mixtures import dominates_mixture
 from jaxopt_models._preference.preferences import Preferences
+from jaxopt_models._preference.printing import Answer
 from jaxopt_models._preference.scheduling import for_each_consumer, solve_each
 from jaxopt_models._status import (
-    Indexable,
     Status,
     StatusArray,
-    first_failure,
-    first_status,
+    is_concrete,
     raise_if_invalid,
 )
+
+# Queries × baskets. Each takes about 2 bytes.
+_MAX_ENTRIES = 2**30
 
 
 class Verdict(enum.IntEnum):
@@ -38,11 +42,20 @@ def as_verdicts(at_least: Array, at_most: Array, answered: Array) -> Array:
     return jnp.where(answered, verdict, Verdict.NO_ANSWER).astype(jnp.int32)
 
 
-@chex.dataclass(frozen=True, mappable_dataclass=False)
-class Comparison(Indexable):
+def in_words(verdicts: Any) -> Any:
+    if not is_concrete(verdicts):
+        return verdicts
+    return np.array2string(np.asarray(verdicts), formatter={"int": lambda v: Verdict(int(v)).name})
+
+
+@chex.dataclass(frozen=True, mappable_dataclass=False, repr=False)
+class Comparison(Answer):
     verdict: Array
     strict: Array  # the query is surely better, or surely worse: a tie is ruled out
     status: StatusArray
+
+    def _shown(self) -> dict[str, Any]:
+        return {"verdict": in_words(self.verdict), "strict": self.strict}
 
 
 def _compare_one(prefs: Preferences, queries: Array, reference: Array) -> Comparison:
@@ -67,8 +80,7 @@ def _compare_one(prefs: Preferences, queries: Array, reference: Array) -> Compar
         return lax.scan(can_reach, varying_like(jnp.array(True), x, levels), levels)[1]
 
     above, finished = solve_each(above_reference, targets[1:], points)
-    gave_up = failed.any() | ~finished.all()
-    code = first_failure(knowledge.code, first_status((gave_up, Status.NOT_CONVERGED)))
+    code = if_proven(knowledge.code, ~failed.any() & finished.all())
     ok = code == Status.SOLVED
     return Comparison(
         verdict=as_verdicts(above[:, 0], as_good[1:, -1], ok),
@@ -86,10 +98,11 @@ def compare(prefs: Preferences, queries: Any, reference: Any) -> Comparison:
     """A `Verdict` on each row of `queries` (q, n) against `reference` (n,).
 
     >>> prefs = Preferences([[0.2, 0.8], [0.8, 0.2]], strict=[(0, 1)])
-    >>> c = compare(prefs, [[0.5, 0.5], [1.0, 0.2], [0.0, 0.5]], reference=[0.8, 0.2])
-    >>> [Verdict(v).name for v in c.verdict.tolist()], c.strict.tolist()
-    (['PREFERRED', 'PREFERRED', 'UNDETERMINED'], [True, False, False])
+    >>> compare(prefs, [[0.5, 0.5], [1.0, 0.2], [0.0, 0.5]], reference=[0.8, 0.2])
+    Solved: the optimality conditions hold.
+    verdict  [PREFERRED PREFERRED UNDETERMINED]
+    strict   [ True False False]
     """
-    comparison = _compare(*as_question(prefs, queries, reference))
+    comparison = _compare(*as_question(prefs, queries, reference, _MAX_ENTRIES))
     raise_if_invalid(comparison.status.code)
     return comparison

@@ -3,6 +3,8 @@
 import jax
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from jax.test_util import check_grads
 
 import jaxopt_models as jm
@@ -76,3 +78,56 @@ def test_derivatives_match_finite_differences(x64):
         check_grads(
             lambda b, s=strict, w=weak: answers(s, w, b), [baskets], 1, ["rev"], 1e-4, 1e-4, 1e-8
         )
+
+
+@given(seed=st.integers(0, 2**32), order=st.permutations(range(12)).map(np.array))
+def test_inconsistency_ignores_labels(seed, order):
+    (baskets, strict, weak), label = noisy("partial", seed), np.argsort(order)
+    prefs = jm.Preferences(np.float32(baskets), strict, weak)
+    other = jm.Preferences(prefs.baskets[order], label[strict][::-1], label[weak])
+    violation = float(jm.fit_nearest_utility(prefs).violation)
+    assert jm.fit_nearest_utility(other).violation == pytest.approx(violation, 1e-4, 1e-4)
+    assert jm.find_conflict(other).found == (violation > 0)
+
+
+@jax.jit
+def batch_answers(baskets, strict, weak):
+    def answers(*data):
+        prefs = jm.Preferences(*data)
+        return jm.find_conflict(prefs), jm.fit_nearest_utility(prefs)
+
+    def loss(baskets):
+        conflict, utility = jax.vmap(answers)(baskets, strict, weak)
+        return utility.violation.sum(where=utility.ok), (conflict, utility)
+
+    return jax.grad(loss, has_aux=True)(baskets)
+
+
+@settings(max_examples=10)
+@given(
+    seed=st.integers(0, 2**32),
+    bad=st.integers(0, 2),
+    fault=st.sampled_from([jm.Status.INVALID_BASKETS, jm.Status.INVALID_STRICT]),
+)
+def test_a_batch_equals_a_loop_whatever_one_member_holds(seed, bad, fault):
+    cases = [noisy("ranking", seed), noisy("noisy", seed), oracle.draw("partial", seed)[:3]]
+    baskets, strict, weak = map(np.stack, zip(*cases, strict=True))
+    baskets = np.float32(baskets)
+    clean_gradient, _ = batch_answers(baskets, strict, weak)
+    if fault == jm.Status.INVALID_BASKETS:
+        baskets[bad, 3] = np.nan
+    else:
+        strict[bad, 3] = 99
+    gradient, answers = jax.device_get(batch_answers(baskets, strict, weak))
+    conflict, utility = answers
+
+    assert all(answer.status[bad] == fault for answer in answers)
+    assert not conflict.found[bad]
+    assert np.isnan(utility.violation[bad])
+    np.testing.assert_array_equal(gradient[bad], 0)
+    for k in {0, 1, 2} - {bad}:
+        prefs = jm.Preferences(baskets[k], strict[k], weak[k])
+        np.testing.assert_array_equal(conflict.strict[k], jm.find_conflict(prefs).strict)
+        alone = jm.fit_nearest_utility(prefs).violation
+        np.testing.assert_allclose(utility.violation[k], alone, 1e-4, 1e-4, equal_nan=False)
+        np.testing.assert_array_equal(gradient[k], np.asarray(clean_gradient)[k])

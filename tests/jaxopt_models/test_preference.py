@@ -1,11 +1,14 @@
 import jax
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxopt_models as jm
 from benchmarks.preference_lp import chain
+from jaxopt_models._preference.projection import dot
 from tests.support import preference_oracle as oracle
 
 kinds = pytest.mark.parametrize("kind", oracle.KINDS)
@@ -62,6 +65,13 @@ def test_few_and_many_goods(goods):
     for kind in "ranking", "partial", "grid":
         case = oracle.draw(kind, 0, goods=goods, queries=3)
         assert_bounds(jm.utility_bounds(*posed(case), max_slope=1e4), oracle.bounds(*case, 1e4))
+
+
+@pytest.mark.parametrize("shapes", [((), ()), ((), (3,)), ((3,), ()), ((3,), (3,))])
+def test_products_over_too_many_goods_to_write_out(shapes):
+    a, b = (np.random.default_rng(0).random((200, *shape), np.float32) for shape in shapes)
+    np.testing.assert_allclose(jax.jit(dot)(a, b), np.einsum("k...,k...", a, b), rtol=1e-5)
+    assert len(jax.make_jaxpr(dot)(a, b).eqns) < 10
 
 
 def ask_as_the_book_does(baskets):
@@ -166,10 +176,14 @@ def test_with_every_basket_masked_the_utility_is_constant():
     np.testing.assert_array_equal(utility(baskets), 0)
 
 
-def test_masked_consumers_in_one_batch_answer_as_each_alone():
+def test_masked_consumers_answer_as_each_alone_beside_bad_ones():
     cases = [oracle.draw("partial", count, count) for count in (5, 12, 8)]
-    batch = jm.Preferences.stack(jm.Preferences(*case[:3]) for case in cases)
+    consumers = [jm.Preferences(*case[:3]) for case in cases]
+    invalid = jax.jit(jm.Preferences)(cases[0][0] * np.nan)
+    batch = jm.Preferences.stack([*consumers, invalid, jm.Preferences(np.eye(2), [(0, 0)])])
     orders, utilities = jax.jit(jax.vmap(lambda p: (jm.compare_all(p), jm.fit_utility(p))))(batch)
+    assert orders.status.code[3:].tolist() == [jm.Status.INVALID_BASKETS, jm.Status.INCONSISTENT]
+    assert (np.asarray(orders.verdict)[3:] == jm.Verdict.NO_ANSWER).all()
     for k, (baskets, strict, weak, *_) in enumerate(cases):
         order, utility, count = orders[k], utilities[k], len(baskets)
         expected = oracle.verdicts(*oracle.bounds(baskets, strict, weak, baskets, baskets[1]))
@@ -200,6 +214,36 @@ def test_verdicts_ignore_labels_and_units(kind, seed, exponents):
     np.testing.assert_array_equal(
         jm.compare(*posed(other)).verdict, jm.compare(*posed(case)).verdict
     )
+
+
+@given(
+    kind=st.sampled_from(["ranking", "partial", "duplicates", "noisy"]),
+    seed=st.integers(0, 2**32),
+    order=st.permutations(range(12)).map(np.array),
+)
+def test_values_and_bounds_ignore_labels(kind, seed, order):
+    case = baskets, strict, weak, queries, reference = oracle.draw(kind, seed)
+    label = np.argsort(order)
+    first = posed(case)
+    other = posed((baskets[order], label[strict], label[weak], queries, reference))
+    bounds = jm.utility_bounds(*first)
+    assert_bounds(jm.utility_bounds(*other), [bounds.lower, bounds.upper])
+    values, relabelled = (np.asarray(jm.fit_utility(case[0]).values) for case in (first, other))
+    np.testing.assert_allclose(relabelled, values[order], 1e-4, 1e-4)
+
+
+def test_goods_in_frames_are_matched_by_name():
+    case = oracle.draw("ranking", 0)
+    prefs, queries, reference = posed(case)
+    named = jm.Preferences(pd.DataFrame(prefs.baskets, columns=["tea", "rice"]), *case[1:3])
+    swapped = {"rice": queries[:, 1], "tea": queries[:, 0], "shop": list("abcdef")}
+    row = pd.Series(reference[::-1], ["rice", "tea"])
+    for frame in pd.DataFrame(swapped), pl.DataFrame(swapped):
+        verdict = jm.compare(named, frame, row).verdict
+        np.testing.assert_array_equal(verdict, oracle.verdicts(*oracle.bounds(*case)))
+        np.testing.assert_array_equal(jm.fit_utility(named)(frame), jm.fit_utility(prefs)(queries))
+    with pytest.raises(ValueError, match="candidates lacks these goods: tea"):
+        jm.compare_all(named, pd.DataFrame(queries, columns=["rice", "milk"]))
 
 
 def test_bad_questions_are_named():

@@ -1,8 +1,11 @@
 """Building preferences from pairs, scores, rankings and choices."""
 
+import dataclasses
+
 import jax
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -133,6 +136,7 @@ def test_a_masked_basket_takes_its_pairs_with_it():
         ({"baskets": [[0, np.nan]]}, "baskets holds NaN"),
         ({"baskets": []}, "baskets is empty"),
         ({"baskets": np.zeros((5001, 2))}, "the limit is 5000"),
+        ({"baskets": np.zeros((2, 5000))}, "5000 goods; the limit is 200"),
         ({"strict": [(0, 2)]}, "strict holds an index out of range"),
         ({"weak": [(-1, 0)]}, "weak holds an index out of range"),
         ({"weak": [(0.5, 0)]}, "weak holds an index out of range"),
@@ -163,3 +167,39 @@ def test_bad_statements_raise_or_set_a_status(build, arguments, status):
     with pytest.raises(ValueError, match=status.message[:25]):
         build(BASKETS, *arguments)
     assert jax.jit(lambda *a: build(BASKETS, *a))(*map(np.array, arguments)).code == status
+
+
+def test_pairs_rankings_and_masks_in_any_container():
+    pairs = [(0, 1), (1, 2)]
+    for held in set(pairs), iter(pairs), pd.Series(pairs), pl.Series(pairs), pd.DataFrame(pairs):
+        assert stated(jm.Preferences(BASKETS, held)) == (set(pairs), set())
+    present = pd.DataFrame({"keep": np.arange(6) != 4})
+    ranked = jm.Preferences.from_ranking(BASKETS, np.c_[[0, 4, 1, 2]], basket_mask=present)
+    assert stated(ranked) == (set(pairs), set())
+
+
+def test_replace_checks_again_and_keeps_names_and_faults():
+    frame = pd.DataFrame(BASKETS, columns=["tea", "rice"])
+    prefs = jm.Preferences.from_ranking(frame, [3, [1, 2]])
+    moved = dataclasses.replace(prefs, baskets=2 * BASKETS)
+    assert stated(moved) == stated(prefs)
+    np.testing.assert_array_equal(moved.baskets, 2 * BASKETS)
+    assert repr(moved) == "Preferences(6 baskets of tea, rice; 1 strict and 2 weak pairs)"
+    with pytest.raises(ValueError, match="baskets holds NaN"):
+        dataclasses.replace(prefs, baskets=BASKETS * np.nan)
+    faulty = jax.jit(lambda weak: jm.Preferences(BASKETS, weak=weak))(np.array([(0, 9)]))
+    assert dataclasses.replace(faulty, baskets=2 * BASKETS).code == jm.Status.INVALID_WEAK
+
+
+def test_stacked_consumers_must_order_their_goods_alike():
+    frame = pd.DataFrame(BASKETS, columns=["tea", "rice"])
+    batch = jm.Preferences.stack(map(jm.Preferences, [BASKETS[:2], frame]))
+    assert repr(batch).startswith("Preferences([2 6] baskets of tea, rice")
+    with pytest.raises(ValueError, match="same goods in one order"):
+        jm.Preferences.stack(map(jm.Preferences, [frame, frame[["rice", "tea"]]]))
+
+
+@pytest.mark.parametrize(("ask", "limit"), [(jm.compare, "214,748"), (jm.utility_bounds, "53,687")])
+def test_too_many_queries_are_refused(ask, limit):
+    with pytest.raises(ValueError, match=f"the limit is {limit}. Ask about them in parts"):
+        ask(jm.Preferences(np.arange(5000)), np.zeros(10**6), 0)

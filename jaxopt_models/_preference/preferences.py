@@ -24,7 +24,7 @@ from jaxopt_models._status import Status, is_concrete
 # The solvers hold several baskets × baskets arrays.
 MAX_BASKETS = 5000
 # One envelope problem takes about goods⁴ operations.
-MAX_GOODS = 200
+MAX_GOODS = 100
 
 _NO_FAULT = np.int32(Status.SOLVED)
 

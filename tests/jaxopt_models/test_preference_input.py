@@ -136,7 +136,7 @@ def test_a_masked_basket_takes_its_pairs_with_it():
         ({"baskets": [[0, np.nan]]}, "baskets holds NaN"),
         ({"baskets": []}, "baskets is empty"),
         ({"baskets": np.zeros((5001, 2))}, "the limit is 5000"),
-        ({"baskets": np.zeros((2, 5000))}, "5000 goods; the limit is 200"),
+        ({"baskets": np.zeros((2, 5000))}, "5000 goods; the limit is 100"),
         ({"strict": [(0, 2)]}, "strict holds an index out of range"),
         ({"weak": [(-1, 0)]}, "weak holds an index out of range"),
         ({"weak": [(0.5, 0)]}, "weak holds an index out of range"),

@@ -1,4 +1,4 @@
-"""The examples that train through a solver. Each returns its baselines' losses, then its own."""
+"""The examples that train through a solver. Each returns its baselines' scores, then its own."""
 
 import re
 
@@ -29,6 +29,14 @@ def test_learnt_weights_beat_one_weight_and_a_filter(capsys):
 def test_an_exact_last_layer_beats_free_ones():
     free, exact = exact_last_layer.main()
     assert exact < free - 0.03
+
+
+def test_a_layer_trained_on_the_profit_beats_planning_from_a_forecast():
+    pytest.importorskip("cvxpy")
+    from examples import constrained_layer
+
+    planned, trained = constrained_layer.main()
+    assert trained > planned + 0.05
 
 
 def test_a_learnt_encoding_beats_linear_utilities():

@@ -13,8 +13,8 @@ from jax import Array
 
 from jaxopt_models._arrays import as_scalar, cast, differentiable_if, nan_unless
 from jaxopt_models._batching import map_in_pieces
+from jaxopt_models._derivatives import first_order_only
 from jaxopt_models._preference.convergence import if_proven
-from jaxopt_models._preference.derivatives import first_order_only
 from jaxopt_models._preference.knowledge import as_question, pose
 from jaxopt_models._preference.mixtures import Mixture, best_mixture
 from jaxopt_models._preference.policy_iteration import Solution, differentiable, least_values

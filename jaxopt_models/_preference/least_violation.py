@@ -16,8 +16,8 @@ from jax import Array, lax
 
 from jaxopt_models._arrays import matmul
 from jaxopt_models._batching import varying_like
+from jaxopt_models._derivatives import first_order_only
 from jaxopt_models._preference.convergence import if_proven
-from jaxopt_models._preference.derivatives import first_order_only
 from jaxopt_models._preference.mixtures import best_mixture
 from jaxopt_models._preference.moves import Move, jump, mix
 from jaxopt_models._preference.scheduling import solve_each

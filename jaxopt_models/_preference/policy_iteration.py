@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxopt_models._batching import select, varying_like
-from jaxopt_models._preference.derivatives import first_order_only
+from jaxopt_models._derivatives import first_order_only
 from jaxopt_models._preference.markov_chain import factorize
 from jaxopt_models._preference.mixtures import best_mixture
 from jaxopt_models._preference.moves import Move, jump, mix, transitions

@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jaxopt_models._arrays import matvec
 from jaxopt_models._batching import varying_like
-from jaxopt_models._preference.derivatives import first_order_only
+from jaxopt_models._derivatives import first_order_only
 from jaxopt_models._preference.projected_gradient import EMPTY, Envelope, descend
 from jaxopt_models._preference.projection import dot
 

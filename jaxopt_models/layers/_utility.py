@@ -1,5 +1,6 @@
 """`UtilityLayer`: `fit_utility`, with any convex constraints and penalty."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -113,9 +114,9 @@ class UtilityLayer:
         return jax.jit(functools.partial(_fit, self._terms, layer))
 
     def __call__(self, prefs: Preferences, *values: Any) -> Utility:
-        [prefs], parameters = in_common_dtype(prefs), self._terms.parameters
-        extras = cast(as_arrays(parameters, values, batched=False), prefs.baskets.dtype)
-        utility = self._compiled(*prefs.baskets.shape)(prefs, extras)
+        [plain], parameters = in_common_dtype(prefs), self._terms.parameters
+        extras = cast(as_arrays(parameters, values, batched=False), plain.baskets.dtype)
+        utility = self._compiled(*plain.baskets.shape)(plain, extras)
         raise_if_faulty(utility.status.code, parameters, extras)
         raise_if_invalid(utility.status.code)
-        return utility
+        return dataclasses.replace(utility, goods=prefs.goods)

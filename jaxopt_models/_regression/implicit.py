@@ -85,6 +85,18 @@ def _(primals: tuple[Optimum, Inputs], tangents: Any) -> tuple[Unknowns, Unknown
     )
 
 
+def _balanced(optimum: Optimum, inputs: Inputs) -> Optimum:
+    """The optimum with its multipliers corrected by one Newton step.
+
+    The solver finds their changes by dividing by means near 0, which can cost all but two digits.
+    """
+    found = optimum.found
+    zeros, force = jnp.zeros_like(found.ratio), optimum.conditions(found, *inputs).parameters
+    ratio = found.ratio - optimum.solve_linearized(Unknowns(force, zeros, zeros), *inputs).ratio
+    ratio = jnp.where(jnp.abs(ratio - found.ratio) < found.ratio / 2, ratio, found.ratio)
+    return dataclasses.replace(optimum, found=found._replace(ratio=ratio))
+
+
 def _identity_parameters(optimum: Optimum, inputs: Inputs) -> Array:
     """`_root` for shifted columns: a mean held at 0 magnifies the rounding of a large column."""
     (data, penalty), (found, ratio, mean) = inputs, optimum.found
@@ -99,7 +111,8 @@ def _identity_parameters(optimum: Optimum, inputs: Inputs) -> Array:
     )
     scaling = dataclasses.replace(optimum.scaling, center=jnp.zeros_like(center))
     optimum = dataclasses.replace(optimum, found=shifted, scaling=scaling)
-    moved = _root(optimum, (data._replace(X=data.X - center[None]), penalty))
+    inputs = data._replace(X=data.X - center[None]), penalty
+    moved = _root(_balanced(optimum, lax.stop_gradient(inputs)), inputs)
     change = moved.parameters - shifted.parameters
     return found + change.at[0].add(-matmul(center, change[1:]))
 

@@ -2,12 +2,11 @@
 
     minimise ½ xᵀ P x + qᵀ x   subject to   A x + s = b,  s in a cone K.
 
-cvxpylayers does the reduction. This is the only file that reads its internals, and the reason
-that its version is bounded: its own layer changes JAX's settings and drops the solver's status.
+cvxpylayers does the reduction. This file reads its internals, which is why its version
+is bounded: its own layer changes JAX's settings and drops the solver's status.
 Everything here is NumPy, with one batch member a row.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -16,7 +15,7 @@ import numpy as np
 from cvxpylayers.utils.parse_args import parse_args
 from scipy import sparse
 
-from jaxopt_models.layers import _cones
+from jaxopt_models.layers._cone_layout import ConeLayout
 
 
 class ConeData(NamedTuple):
@@ -46,6 +45,21 @@ class Pattern:
     def __init__(self, offsets: np.ndarray, columns: np.ndarray, width: int) -> None:
         self.offsets, self.columns, self.width = offsets, columns, width
         self.rows = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+        self._by_row = _selection(self.rows, len(offsets) - 1).T.tocsr()
+        self._by_column = _selection(columns, width).T.tocsr()
+
+    def sum_rows(self, entries: np.ndarray) -> np.ndarray:
+        return (self._by_row @ entries.T).T
+
+    def sum_columns(self, entries: np.ndarray) -> np.ndarray:
+        return (self._by_column @ entries.T).T
+
+    def times(self, entries: np.ndarray, vector: np.ndarray) -> np.ndarray:
+        return self.sum_rows(entries * vector[:, self.columns])
+
+    def largest_in_rows(self, entries: np.ndarray) -> np.ndarray:
+        padded = np.hstack([np.abs(entries), np.zeros((len(entries), 1))])
+        return np.maximum.reduceat(padded, self.offsets, 1)[:, :-1] * (np.diff(self.offsets) > 0)
 
     def matrix(self, entries: np.ndarray) -> sparse.csr_array:
         return block_diagonal(entries, self.columns, self.offsets, self.width)
@@ -95,50 +109,8 @@ def _recovery(variable: Any, unknowns: int, size: int) -> sparse.csr_array:
     return _selection(stored[places.ravel()], size, scale)
 
 
-def _grouped_cones(layout: Any) -> list[_cones.Cones]:
-    dims = layout.dims
-    listed: list[tuple[str, int, Any]] = [
-        *[("zero", 1, None)] * dims.zero,
-        *[("nonneg", 1, None)] * dims.nonneg,
-        *[("soc", size, None) for size in dims.soc],
-        *[("psd_triangle", side * (side + 1) // 2, None) for side in dims.psd],
-        *[("exp", 3, None)] * dims.exp,
-        *[("power", 3, [alpha, 1 - alpha]) for alpha in dims.p3d],
-        *[("power", len(alphas) + 1, alphas) for alphas in dims.pnd],
-    ]
-    for cone in layout.dir_cones:
-        size, alpha = len(cone.indices), cone.extras.get("alpha", 0)
-        if cone.kind == "nonneg":
-            listed += [("nonneg", 1, None)] * size
-        else:
-            alphas = cone.extras.get("alphas", [alpha, 1 - alpha])
-            listed.append((cone.kind.removeprefix("gen_"), size, alphas))
-    groups, start = defaultdict(list), 0
-    for kind, size, alphas in listed:
-        groups["nonneg" if (kind, size) == ("soc", 1) else kind, size].append((start, alphas))
-        start += size
-    rules = {
-        "zero": _cones.zero,
-        "nonneg": _cones.nonnegative,
-        "soc": _cones.second_order,
-        "psd_triangle": _cones.semidefinite,
-        "exp": _cones.exponential,
-    }
-    return [
-        _cones.Cones(
-            np.add.outer([start for start, _ in group], np.arange(size)),
-            _cones.power(np.array([a for _, a in group])) if kind == "power" else rules[kind],
-        )
-        for (kind, size), group in groups.items()
-    ]
-
-
 class ConeProgram:
-    """The maps from θ to the data, and from a solution (x, z) to the variables' values.
-
-    Moreau takes some cones as constraints on entries of x itself, `direct`. Here they are the last
-    rows of A.
-    """
+    """The maps from θ to the data, and from a solution (x, z) to the variables' values."""
 
     def __init__(
         self, problem: cp.Problem, parameters: Sequence[cp.Parameter], variables: Sequence[Any]
@@ -146,17 +118,14 @@ class ConeProgram:
         geometric = not problem.is_dcp()
         context: Any = parse_args(problem, [*variables], [*parameters], "MOREAU", gp=geometric)
         layout = context.solver_ctx
-        self.direct = np.array([i for cone in layout.dir_cones for i in cone.indices], int)
-        direct, self.unknowns = len(self.direct), layout.P_shape[0]
-        self.rows = layout.A_shape[0] + direct
-        self.cones, self.moreau_cones = _grouped_cones(layout), layout.cones
-        self.is_curved = any(cones.rows.shape[1] > 1 for cones in self.cones)
+        self.cones = ConeLayout(layout.dims, layout.dir_cones)
+        order, self.unknowns, self.rows = self.cones.order, layout.P_shape[0], len(self.cones.order)
         self.P = Pattern(layout.P_row_offsets, layout.P_col_indices, self.unknowns)
-        self.A = Pattern(
-            np.append(layout.A_row_offsets, layout.nnz_A + 1 + np.arange(direct)),
-            np.append(layout.A_col_indices, self.direct),
-            self.unknowns,
-        )
+        direct = np.array([i for cone in layout.dir_cones for i in cone.indices], int)
+        columns = np.append(layout.A_col_indices, direct)
+        lengths = np.append(np.diff(layout.A_row_offsets), np.ones_like(direct))
+        entries = np.argsort(np.argsort(order).repeat(lengths), kind="stable")
+        self.A = Pattern(np.append(0, lengths[order].cumsum()), columns[entries], self.unknowns)
 
         # A geometric program is convex in the logarithms of these.
         self.log_parameters = context.gp_log_mask or (False,) * len(parameters)
@@ -165,16 +134,17 @@ class ConeProgram:
         stacking, quadratic = _stacking(context), context.reduced_P.reduced_mat
         width = stacking.shape[1]
         A_and_b = sparse.csr_array(context.reduced_A.reduced_mat @ stacking)
-        ones = _selection(np.full(direct, width - 1), width)
+        ones = _selection(np.full(len(direct), width - 1), width)
         maps = (
             sparse.csr_array((0, width)) if quadratic is None else quadratic @ stacking,
-            -sparse.vstack([A_and_b[: layout.nnz_A], ones]),
+            -sparse.vstack([A_and_b[: layout.nnz_A], ones], format="csr")[entries],
             sparse.csr_array(context.q @ stacking)[:-1],
-            _selection(layout.b_idx, self.rows).T @ A_and_b[layout.nnz_A :],
+            _selection(np.argsort(order)[layout.b_idx], self.rows).T @ A_and_b[layout.nnz_A :],
         )
         self._ends = np.cumsum([matrix.shape[0] for matrix in maps])
         affine = sparse.vstack(maps, format="csr")
         self._linear, self._constant = affine[:, :-1], affine[:, [-1]].toarray().T
+        self._transposed = self._linear.T
         self.data_size = affine.shape[0]
         # How strongly each entry of θ acts on each of q.
         self.costs = abs(maps[2])[:, :-1]
@@ -182,7 +152,8 @@ class ConeProgram:
         size = self.unknowns + self.rows
         scale = np.pad(layout.primal_scale, (0, size - self.unknowns), constant_values=1)
         blocks = [_recovery(variable, self.unknowns, size) for variable in context.var_recover]
-        self.recovery = sparse.vstack(blocks, format="csr") @ sparse.diags_array(scale)
+        places = np.append(np.arange(self.unknowns), self.unknowns + np.argsort(order))
+        self.recovery = sparse.vstack(blocks, format="csr") @ _selection(places, size, scale)
         self.primal_recovery = self.recovery[:, : self.unknowns]
 
     def _split(self, flat: np.ndarray) -> ConeData:
@@ -195,4 +166,4 @@ class ConeProgram:
         return self._split((self._linear @ d_theta.T).T)
 
     def pull(self, gradient: ConeData) -> np.ndarray:
-        return np.hstack(gradient) @ self._linear
+        return (self._transposed @ np.hstack(gradient).T).T

@@ -1,5 +1,6 @@
 """`ConvexLayer`: the solution of a CVXPY problem as a JAX function of its parameters."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,10 +9,11 @@ import cvxpy as cp
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxopt_models._arrays import cast, differentiable_if, float_dtype, nan_unless
-from jaxopt_models._status import Indexable, Status, StatusArray
+from jaxopt_models._regression.shards import on_any_mesh
+from jaxopt_models._status import Indexable, Status, StatusArray, first_status
 from jaxopt_models.layers._diagnosis import as_list, check_problem
 from jaxopt_models.layers._host import differentiable, on_host
 from jaxopt_models.layers._parameters import are_valid, as_arrays, flat, raise_if_faulty
@@ -35,7 +37,8 @@ def _with_plain_outputs(problem: cp.Problem, outputs: list[Any]) -> tuple[cp.Pro
         if any(variable.id not in known for variable in output.variables()):
             raise ValueError(f"variables[{index}] is {output}, which is not part of the problem.")
         attributes = getattr(output, "attributes", {})
-        if isinstance(output, cp.Variable) and not (attributes["diag"] or attributes["sparsity"]):
+        is_compact = attributes.get("diag") or attributes.get("sparsity") or output.ndim > 2
+        if isinstance(output, cp.Variable) and not is_compact:
             plain.append(output)
         elif output.is_affine() and not any(v.id in duals for v in output.variables()):
             plain.append(cp.Variable(output.shape, pos=not problem.is_dcp()))
@@ -74,9 +77,9 @@ class ConvexLayer:
         if not outputs:
             raise ValueError("variables is empty. List what the layer should return.")
         problem, self._variables = _with_plain_outputs(problem, outputs)
-        check_problem(problem, self._parameters)
+        check_problem(problem, self._parameters)  # with the copies, which may not be DPP
         self._map = SolutionMap(problem, self._parameters, self._variables)
-        self._compiled = jax.jit(self._solve, static_argnames="dtype")
+        self._compiled = jax.jit(on_any_mesh(self._solve), static_argnames="dtype")
 
     def __call__(self, *arrays: Any) -> LayerResult:
         inputs = as_arrays(self._parameters, arrays, batched=True)
@@ -98,20 +101,21 @@ class ConvexLayer:
             logs = valid[..., None] & jnp.broadcast_to(entries, theta.shape)
             theta = jnp.where(logs, jnp.log(jnp.where(logs, theta, 1)), theta)
         sizes = (solution_map.value_size, dtype), (solution_map.state_size, float), (1, np.int32)
-        values, state, code = on_host(
-            solution_map.solve, [theta], sizes, valid, solution_map.member_bytes
+        solve = functools.partial(solution_map.solve, eps=float(jnp.finfo(dtype).eps))
+        values, state, code = on_host(solve, [theta], sizes, valid, solution_map.member_bytes)
+        sizes_out = [variable.size for variable in self._variables]
+        is_log = jnp.broadcast_to(np.repeat(program.log_variables, sizes_out), values.shape)
+
+        def restored(values: Array) -> Array:
+            return jnp.where(is_log, jnp.exp(jnp.where(is_log, values, 0)), values)
+
+        code = first_status(
+            (~valid, Status.INVALID_PARAMETERS),
+            (code[..., 0] != Status.SOLVED, code[..., 0]),
+            (~jnp.isfinite(restored(values)).all(-1), Status.UNBOUNDED),
         )
-        code = jnp.where(valid, code[..., 0], jnp.int32(Status.INVALID_PARAMETERS))
         ok = code == Status.SOLVED
-        values = differentiable(solution_map, values, state, ok, theta)
-        ends = np.cumsum([variable.size for variable in self._variables])
-        parts = jnp.split(nan_unless(ok[..., None], values), ends[:-1].tolist(), -1)
-        return LayerResult(
-            values=tuple(
-                (jnp.exp(part) if is_log else part).reshape(ok.shape + variable.shape)
-                for part, variable, is_log in zip(
-                    parts, self._variables, program.log_variables, strict=True
-                )
-            ),
-            status=StatusArray(code),
-        )
+        values = restored(differentiable(solution_map, values, state, ok, theta))
+        parts = lax.split(nan_unless(ok[..., None], values), sizes_out, ok.ndim)
+        shapes = [ok.shape + variable.shape for variable in self._variables]
+        return LayerResult(values=tuple(map(jnp.reshape, parts, shapes)), status=StatusArray(code))

@@ -35,6 +35,10 @@ def check_problem(problem: Any, parameters: Sequence[cp.Parameter]) -> None:
         raise ValueError("problem has integer variables, so it is not convex. Relax them.")
     if any(leaf.is_complex() for leaf in (*problem.variables(), *problem.parameters())):
         raise ValueError("problem is complex. Write it in its real and imaginary parts.")
+    if any(p.attributes["diag"] or p.attributes["sparsity"] for p in problem.parameters()):
+        raise ValueError(
+            "problem has a diag or sparse parameter. Make its entries a vector, as in cp.diag(d)."
+        )
     if not (problem.is_dcp() or problem.is_dgp()):
         raise ValueError(
             f"problem is not convex by CVXPY's rules (DCP), because of "

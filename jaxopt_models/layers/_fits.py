@@ -18,6 +18,7 @@ from jaxopt_models._regression.families import Family, Logistic, PoissonIdentity
 from jaxopt_models._regression.fit import finish
 from jaxopt_models._regression.likelihood import usable_rows
 from jaxopt_models._regression.result import Fit
+from jaxopt_models._regression.shards import on_any_mesh
 from jaxopt_models._regression.solve import Solution
 from jaxopt_models._regression.task import Task, as_fit, as_task, checked
 from jaxopt_models._status import Status, first_failure, first_status
@@ -73,8 +74,8 @@ def _last_step(family: Family, step: NewtonStep, rows: Rows, best: Optimum) -> Q
         ratio = multipliers / lax.stop_gradient(jnp.where(weights > 0, weights, 1))
         held = (y == 0) & (weights > 0) & (ratio > best.eta)
         least = jnp.where(held, y, 0) / jnp.where(held, ratio, 1)
-        means = jnp.where(weights > 0, eta / best.mean_count - least, 0)
-        mean_slopes = jnp.where(weights[:, None] > 0, moves / best.mean_count, 0)
+        means = jnp.where(weights > 0, eta / best.unit - least, 0)
+        mean_slopes = jnp.where(weights[:, None] > 0, moves / best.unit, 0)
         counted = ~held & (eta > 0)
         eta, y = jnp.where(counted, eta, 1), jnp.where(counted, y, 0)
     slope, _ = family.slope_and_curvature(eta, y)
@@ -116,7 +117,7 @@ def _fit(terms: ModelTerms, step: NewtonStep, task: Task, extras: list[Array]) -
     eta = jnp.maximum(best.eta, 0) if isinstance(family, PoissonIdentity) else best.eta
     eta = _moving(eta, matmul(rows.X, differentiable_if(ok, beta)) + rows.offset)
     parameters = jnp.pad(beta, (int(not intercept), 0))
-    has_zero_mean = (step.read(best.values).multipliers > 1e-6 * best.mean_count).any()
+    has_zero_mean = (step.read(best.values).multipliers > 1e-6 * best.unit).any()
     solution = Solution(
         parameters=nan_unless(ok, parameters),
         divergence=jnp.zeros_like(parameters),
@@ -146,7 +147,7 @@ class _FitLayer:
                 f"{MAX_IDENTITY_ENTRIES:,} entries. The native fits take more, with l1 and bounds."
             )
         step = NewtonStep(self._terms, columns, intercept, rows)
-        return jax.jit(functools.partial(_fit, self._terms, step))
+        return jax.jit(on_any_mesh(functools.partial(_fit, self._terms, step)))
 
     def __call__(
         self,

@@ -36,8 +36,15 @@ def _from_words(words: Array, dtype: np.dtype) -> Array:
     return lax.bitcast_convert_type(words, dtype)
 
 
+def _on_mesh(results: Sequence[Array], arguments: Sequence[Array]) -> list[Array]:
+    """A callback's results belong to no mesh until they meet an array that does."""
+    zero = 0 * arguments[0][..., None].astype(jnp.uint32)
+    return [lax.add(a, jnp.broadcast_to(zero, a.shape)) for a in varying_like(results, zero)]
+
+
 def _copied(callback: Callable[..., Any], shapes: Any, *arguments: Array) -> Any:
-    return jax.pure_callback(callback, shapes, *arguments, vmap_method="broadcast_all")
+    results = jax.pure_callback(callback, shapes, *arguments, vmap_method="broadcast_all")
+    return _on_mesh(results, arguments)
 
 
 def _in_place(callback: Callable[..., Any], shapes: Any, *arguments: Array) -> Any:
@@ -47,7 +54,9 @@ def _in_place(callback: Callable[..., Any], shapes: Any, *arguments: Array) -> A
         for buffer, result in zip(buffers, callback(*map(np.asarray, inputs)), strict=True):
             np.asarray(buffer)[...] = result
 
-    return buffer_callback(fill, shapes, vmap_method="broadcast_all")(*arguments)
+    return _on_mesh(
+        buffer_callback(fill, shapes, vmap_method="broadcast_all")(*arguments), arguments
+    )
 
 
 def on_host(
@@ -95,7 +104,7 @@ def on_host(
         cpu=functools.partial(_in_place, callback, shapes),
         default=functools.partial(_copied, callback, shapes),
     )
-    return list(map(_from_words, varying_like(words, arguments), dtypes))
+    return list(map(_from_words, words, dtypes))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

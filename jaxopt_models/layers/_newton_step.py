@@ -2,8 +2,8 @@
 
     minimise  gᵀe + ½ Σ hᵢ eᵢ² + penalty(β)   subject to   β = β₀ + T e  and the constraints.
 
-T makes the likelihood's Hessian the identity, so h is 1, or 0 where there is no curvature. Only
-the identity link has rows in this problem, for its means:  μ₀ + R e ≥ 0.
+T makes the likelihood's Hessian a multiple of the identity, but for directions of no curvature.
+Only the identity link has rows in this problem, for its means:  μ₀ + R e ≥ 0.
 """
 
 from typing import Any, NamedTuple

@@ -11,29 +11,32 @@ from jaxopt_models._status import Status
 from jaxopt_models.layers import _cones
 from jaxopt_models.layers._cone_program import ConeData, ConeProgram
 from jaxopt_models.layers._cone_solver import ConeSolution
+from jaxopt_models.layers._refinement import find_errors
 from jaxopt_models.layers._sensitivity import respond
 
 # The step may move a variable by this share of itself, plus these of the largest one and of 1.
 _OWN, _LARGEST, _ABSOLUTE = 5e-3, 1e-4, 1e-6
+_MAX_VIOLATION = 1e-4
 
 
-def polish(program: ConeProgram, data: ConeData, at: ConeSolution) -> tuple[np.ndarray, np.ndarray]:
-    """The better x, and its status."""
-    A = program.A.matrix(data.A)
-
-    def slack(x: np.ndarray) -> np.ndarray:
-        return data.b - (A @ x.ravel()).reshape(data.b.shape)
-
-    gradient = data.q + (program.P.matrix(data.P) @ at.x.ravel()).reshape(data.q.shape)
-    x = at.x + respond(program, data, at, gradient, slack(at.x) - at.s)[0]
+def polish(
+    program: ConeProgram, data: ConeData, at: ConeSolution
+) -> tuple[ConeSolution, np.ndarray]:
+    """The solution with a better x, and its status."""
+    errors = find_errors(program, data, at)
+    dx, _ = respond(program, data, at, data.q + program.P.times(data.P, at.x), errors.primal)
+    x, ds = at.x + dx, errors.primal - program.A.times(data.A, dx)
 
     # Along an asymptote a step lowers the exponents by about 1, however large the variables are.
     sliding = np.zeros((len(x), 1), bool)
-    for rows, kind in program.cones:
+    for rows, kind in program.cones.groups:
         if kind is _cones.exponential:
-            fall = (at.s - slack(x))[:, rows[:, 0]] / at.s[:, rows[:, 1]]
-            sliding = (fall > 0.3).any(1, keepdims=True)
+            sliding = (ds[:, rows[:, 0]] < -0.3 * at.s[:, rows[:, 1]]).any(1, keepdims=True)
     before, after = (np.abs(program.primal_recovery @ point.T).T for point in (at.x, x))
-    allowed = _OWN * before * ~sliding + _LARGEST * before.max(1, keepdims=True) + _ABSOLUTE
-    cases = (abs(after - before) <= allowed).all(1), (after - before > allowed).any(1)
-    return x, np.select(cases, [Status.SOLVED, Status.UNBOUNDED], Status.SOLVER_FAILED)
+    largest = before.max(1, keepdims=True)
+    allowed = _OWN * before * ~sliding + _LARGEST * largest + _ABSOLUTE
+    slides = sliding & (after - before > _LARGEST * (before + np.minimum(largest, 1)) + _ABSOLUTE)
+    grows = (slides | (after - before > allowed)).any(1)
+    stays = (errors.violation <= _MAX_VIOLATION) & (np.abs(after - before) <= allowed).all(1)
+    code = np.select([grows, stays], [Status.UNBOUNDED, Status.SOLVED], Status.SOLVER_FAILED)
+    return at._replace(x=x), code

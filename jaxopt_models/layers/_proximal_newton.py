@@ -48,13 +48,14 @@ class Optimum(NamedTuple):
     steps: Any
     eta: Any
     basis: Any
-    mean_count: Any
+    unit: Any  # of η
 
 
 class _Member(NamedTuple):
     whitening: np.ndarray
     whitened: np.ndarray  # X @ whitening
-    mean_count: np.ndarray  # the unit of η
+    unit: np.ndarray  # of η
+    spread: np.ndarray  # a usual standard error of the coefficients, and the unit of e
     information: np.ndarray  # the total curvature at the start
     beta: np.ndarray
     around: np.ndarray  # where the likelihood is expanded: at β's own η, once β is feasible
@@ -90,13 +91,14 @@ def _start(family: Family, rows: Rows, eps: float) -> _Member:
     root = np.concatenate([np.sqrt(curvature)[..., None] * rows.X, ridge], 1)
     lengths = np.linalg.norm(root, axis=1, keepdims=True)
     lengths[lengths == 0] = 1
-    _, singular, right = np.linalg.svd(np.linalg.qr(root / lengths, "r"))
+    _, singular, right = np.linalg.svd(np.linalg.qr(np.nan_to_num(root / lengths, posinf=0), "r"))
     seen = singular > max(2 * eps, 1e-13)  # else the columns are collinear but for rounding
     whitening = right.mT / lengths.mT / np.where(seen, singular, 1)[:, None]
     return _Member(
         whitening,
         rows.X @ (whitening * seen[:, None]),
         unit,
+        np.clip(np.median(1 / lengths[:, 0, min(size - 1, 1) :], 1, keepdims=True), 1e-30, 1e30),
         curvature.sum(1) * unit[:, 0] ** 2,
         np.zeros((members, size)),
         around,
@@ -115,16 +117,18 @@ def _expand(
     # A row far on the wrong side has a slope and almost no curvature, which would allow any step.
     floored = np.maximum(curvature, 1e-10 * np.abs(slope) * (curvature > 0))
     hessian = Z.mT @ (floored[..., None] * Z) + whitening.mT @ (rows.l2[..., None] * whitening)
-    spectrum, axes = np.linalg.eigh(hessian)
+    finite = np.isfinite(hessian).all((1, 2))[:, None]
+    spectrum, axes = np.linalg.eigh(np.where(finite[:, None], hessian, 0))
     curved = spectrum > 1e-14 * np.maximum(spectrum[:, -1:], 1e-6)
-    axes = axes / np.sqrt(np.where(curved, spectrum, 1))[:, None]
+    axes = axes / (np.sqrt(np.where(curved, spectrum, 1)) * member.spread)[:, None]
     basis, moves = whitening @ axes, Z @ axes
     slope = slope + curvature * (eta - member.around)
     gradient = _matvec(moves.mT, slope) + _matvec(basis.mT, rows.l2 * member.beta)
+    gradient, curved = np.where(finite, gradient, np.nan), curved / member.spread**2
     count = eta.shape[1] if isinstance(family, PoissonIdentity) else 0
     live = (rows.weights > 0)[:, :count]
-    means = np.where(live, eta[:, :count] / member.mean_count, 1)
-    mean_slopes = moves[:, :count] * (live / member.mean_count)[..., None]
+    means = np.where(live, eta[:, :count] / member.unit, 1)
+    mean_slopes = moves[:, :count] * (live / member.unit)[..., None]
     return Quadratic(member.beta, basis, gradient, curved, means, mean_slopes, rows.extras), moves
 
 
@@ -159,7 +163,8 @@ def _advance(
     move = np.where(rows.weights > 0, _matvec(moves, e), 0)
     decrement = (quadratic.curvature * e**2).sum(1)
 
-    # The first steps are whole, to satisfy the constraints.
+    # The first steps are whole, to satisfy the constraints. Until the means have a sensible size,
+    # the next expansion is at the nearest ones that do.
     length = np.ones((len(e), 1))
     if (searching := member.feasible).any():
         parts = (part[searching] for part in (eta, move, decrement))
@@ -170,8 +175,12 @@ def _advance(
         too_low = (around < member.around / 10) & (rows.y > 0) & (rows.weights > 0)
         feasible = searching | ~too_low.any(1)
         around = np.where(too_low & ~feasible[:, None], member.around / 10, around)
+    elif isinstance(family, PoissonLog):
+        ceiling = member.around.max(1, initial=-np.inf, where=rows.weights > 0, keepdims=True) + 2
+        feasible = searching | ~((around > ceiling) & (rows.weights > 0)).any(1)
+        around = np.where(feasible[:, None], around, np.minimum(around, ceiling))
 
-    unit = member.mean_count * (rows.y == 0) if isinstance(family, PoissonIdentity) else 1
+    unit = member.unit * (rows.y == 0) if isinstance(family, PoissonIdentity) else 1
     change = (np.abs(move) / (unit + np.abs(eta))).max(1, initial=0, where=move != 0)
     is_flat = (np.abs(move).max(1) > 0.5) & (decrement < _FLAT * member.information)
     member = member._replace(
@@ -179,18 +188,23 @@ def _advance(
         around=around,
         feasible=feasible,
         change=np.where(searching, change, np.inf),
-        flat_steps=(member.flat_steps + 1) * is_flat * (not isinstance(family, PoissonIdentity)),
+        flat_steps=(member.flat_steps + 1)
+        * is_flat
+        * searching
+        * (not isinstance(family, PoissonIdentity)),
     )
     return member, solved, quadratic
 
 
-def _is_unique(step: NewtonStep, quadratic: Quadratic, e: np.ndarray) -> np.ndarray:
+def _is_unique(
+    step: NewtonStep, quadratic: Quadratic, e: np.ndarray, unit: np.ndarray
+) -> np.ndarray:
     """Whether the user's terms fix what the likelihood leaves free: no tilt can move it."""
-    tilt = 1e-7 * ~quadratic.curvature * np.sqrt(1 + np.arange(e.shape[1]))
+    tilt = 1e-7 / unit * (quadratic.curvature == 0) * np.sqrt(1 + np.arange(e.shape[1]))
     unique = np.ones(len(e), bool)
     for sign in (1, -1):
         solved = step.solve(quadratic._replace(gradient=quadratic.gradient + sign * tilt))
-        moved = np.abs(step.read(solved.values).e - e).max(1) > 1e-2
+        moved = (np.abs(step.read(solved.values).e - e) > 1e-2 * unit).any(1)
         unique &= (solved.code == Status.SOLVED) & ~moved
     return unique
 
@@ -206,14 +220,18 @@ def minimize(family: Family, step: NewtonStep, rows: Rows, eps: float) -> Optimu
         np.zeros(members),
         np.zeros_like(rows.y),
         np.zeros((members, size, size)),
-        member.mean_count.copy(),
+        member.unit.copy(),
     )
     for steps in range(1, _MAX_STEPS + 1):
         before = member.change
         member, solved, quadratic = _advance(family, step, rows, member)
         converged = (member.change < _TINY) | (np.maximum(before, member.change) < _SMALL)
         separated = member.flat_steps >= _FLAT_STEPS
-        hopeless = ~member.feasible & (steps >= _MAX_ATTEMPTS)
+        hopeless = ~member.feasible & (
+            steps >= _MAX_ATTEMPTS and isinstance(family, PoissonIdentity)
+        )
+        # Every step has the same constraints.
+        solved.code[(solved.code == Status.INFEASIBLE) & (steps > 1)] = Status.SOLVER_FAILED
         code = np.select(
             [solved.code != Status.SOLVED, separated, hopeless],
             [solved.code, Status.SEPARATED, Status.INFEASIBLE],
@@ -221,14 +239,13 @@ def minimize(family: Family, step: NewtonStep, rows: Rows, eps: float) -> Optimu
         )
         doubtful = converged & (code == Status.SOLVED) & ~quadratic.curvature.all(1)
         if doubtful.any():
-            unique = _is_unique(
-                step, take(quadratic, doubtful), step.read(solved.values[doubtful]).e
-            )
+            e = step.read(solved.values[doubtful]).e
+            unique = _is_unique(step, take(quadratic, doubtful), e, member.spread[doubtful])
             code[doubtful] = np.where(unique, Status.SOLVED, Status.RANK_DEFICIENT)
         done = converged | (code != Status.SOLVED)
         if done.any():
             counts = np.full(len(code), steps)
-            parts = *solved[:2], code, counts, member.around, quadratic.basis, member.mean_count
+            parts = *solved[:2], code, counts, member.around, quadratic.basis, member.unit
             put(best, running[done], take(Optimum(*parts), done))
             running, rows, member = running[~done], take(rows, ~done), take(member, ~done)
         if not running.size:

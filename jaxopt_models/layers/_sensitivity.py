@@ -22,7 +22,7 @@ def _cone_terms(program: ConeProgram, at: ConeSolution) -> tuple[sparse.csr_arra
     members = len(at.x)
     empty = np.zeros((members, 0))
     entries, compliances, columns, lengths = [empty], [empty], [np.zeros(0, int)], [[0]]
-    for rows, linearize in program.cones:
+    for rows, linearize in program.cones.groups:
         directions, compliance = linearize(at.s[:, rows], at.z[:, rows])
         entries.append(directions.reshape(members, -1))
         compliances.append(compliance.reshape(members, -1))
@@ -64,6 +64,8 @@ def respond(
     entries = np.concatenate([P.data, GA.data, GA.data, np.zeros(unknowns), -compliance])
     rows = np.concatenate([P.row, unknowns + GA.row, GA.col, diagonal])
     columns = np.concatenate([P.col, GA.col, unknowns + GA.row, diagonal])
+    # The factorisation would refuse all the members for one that has overflowed.
+    entries = np.nan_to_num(entries, posinf=1e300, neginf=-1e300)
     K = sparse.csc_array((entries, (rows, columns)), (len(diagonal),) * 2)
     rhs = np.concatenate([-dq.ravel(), G @ db.ravel()])
     step = _solve_balanced(K, np.where(diagonal < unknowns, 1, -1), rhs)

@@ -7,10 +7,10 @@ import cvxpy as cp
 import numpy as np
 
 from jaxopt_models._status import Status
+from jaxopt_models.layers._attempts import Attempts
 from jaxopt_models.layers._cone_program import ConeData, ConeProgram
-from jaxopt_models.layers._cone_solver import ConeSolution, ConeSolver
+from jaxopt_models.layers._cone_solver import ConeSolution
 from jaxopt_models.layers._members import put, take
-from jaxopt_models.layers._polish import polish
 from jaxopt_models.layers._sensitivity import respond
 
 
@@ -25,7 +25,7 @@ class SolutionMap:
         self, problem: cp.Problem, parameters: Sequence[cp.Parameter], variables: Sequence[Any]
     ) -> None:
         self.program = program = ConeProgram(problem, parameters, variables)
-        self._solver = ConeSolver(program)
+        self._solver = Attempts(program)
         sizes = [parameter.size for parameter in parameters]
         signed = [parameter.is_nonneg() or parameter.is_nonpos() for parameter in parameters]
         signs = np.array([1 if parameter.is_nonneg() else -1 for parameter in parameters])
@@ -37,15 +37,10 @@ class SolutionMap:
         self.state_size, self.value_size = sum(parts), program.recovery.shape[0]
         self.member_bytes = 8 * (program.data_size + self.state_size)
 
-    def solve(self, theta: np.ndarray) -> Solved:
-        data = self.program.data(theta)
-        solution, code = self._solver.solve(data)
-        x, solved = solution.x.copy(), code == Status.SOLVED
-        if self.program.is_curved and solved.any():
-            x[solved], code[solved] = polish(
-                self.program, take(data, solved), take(solution, solved)
-            )
-        values = (self.program.recovery @ np.hstack([x, solution.z]).T).T
+    def solve(self, theta: np.ndarray, eps: float = 0) -> Solved:
+        """`eps` is the precision that θ was held in."""
+        solution, code = self._solver.solve(self.program.data(theta), eps)
+        values = (self.program.recovery @ np.hstack(solution[:2]).T).T
         return Solved(values, np.hstack([theta, *solution]), code)
 
     def _linearized(self, state: np.ndarray) -> tuple[ConeData, ConeSolution]:
@@ -64,8 +59,8 @@ class SolutionMap:
         # The weight must stand out from the solver's error, and not from the objective.
         error = np.abs((at.s * at.z).sum(1, keepdims=True)) / max(self.program.rows, 1)
         least = size * np.clip(np.sqrt(error / size), 1e-7, 1e-3)
-        forces = np.abs(at.z).ravel() @ self.program.A.matrix(np.abs(data.A))
-        absent &= (forces.reshape(data.q.shape) < least) @ self.program.costs > 0
+        forces = self.program.A.sum_columns(np.abs(data.A * at.z[:, self.program.A.rows]))
+        absent &= (forces < least) @ self.program.costs > 0
         if (members := np.flatnonzero(absent.any(1))).size:
             nudged = self.program.data((theta + absent * least * self._weight_units)[members])
             solution, code = self._solver.solve(nudged)
@@ -78,9 +73,8 @@ class SolutionMap:
     def push(self, state: np.ndarray, d_theta: np.ndarray) -> np.ndarray:
         """The change in the values for a change in θ."""
         program, (data, at), d = self.program, self._linearized(state), self.program.push(d_theta)
-        dP, dA, x = program.P.matrix(d.P), program.A.matrix(d.A), at.x.ravel()
-        dq = d.q + (dP @ x + at.z.ravel() @ dA).reshape(d.q.shape)
-        dx, minus_dz = respond(program, data, at, dq, d.b - (dA @ x).reshape(d.b.shape))
+        dq = d.q + program.P.times(d.P, at.x) + program.A.sum_columns(d.A * at.z[:, program.A.rows])
+        dx, minus_dz = respond(program, data, at, dq, d.b - program.A.times(d.A, at.x))
         return np.hstack([dx, -minus_dz]) @ program.recovery.T
 
     def pull(self, state: np.ndarray, gradient: np.ndarray) -> np.ndarray:

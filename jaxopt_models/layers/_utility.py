@@ -20,6 +20,7 @@ from jaxopt_models._preference.standard_form import (
     refilled,
 )
 from jaxopt_models._preference.utility import Utility
+from jaxopt_models._regression.shards import on_any_mesh
 from jaxopt_models._status import Status, StatusArray, first_failure, raise_if_invalid
 from jaxopt_models.layers._convex_layer import ConvexLayer
 from jaxopt_models.layers._model_terms import ModelTerms
@@ -33,29 +34,39 @@ MAX_BASKETS = 200
 _SLOPE_COST = 1e-3
 
 
-def _linear_program(terms: ModelTerms, count: int, goods: int) -> ConvexLayer:
-    """In `points`, each good spans 1, so that a plane's rise is the sum of its slopes."""
+def _linear_program(terms: ModelTerms, count: int, goods: int) -> tuple[ConvexLayer, bool]:
+    """The layer, and whether it takes 1 / width last.
+
+    In `points`, each good spans 1, so that a plane's rise is the sum of its slopes.
+    """
     values, subgradients = cp.Variable(count, name="values"), cp.Variable((count, goods))
     slopes, floor = cp.Variable((count, goods), nonneg=True), cp.Variable()
     points, per_width = cp.Parameter((count, goods)), cp.Parameter((1, goods))
     stated, margins = cp.Parameter((count, count)), cp.Parameter((count, count))
     penalty, constraints = terms.of(values, subgradients)
+    used = cp.Problem(cp.Minimize(penalty), constraints).variables()
+    # Subgradients in the user's units can be huge, so they are left out if they can be.
+    links = [per_width] * any(variable is subgradients for variable in used)
+    constraints += [subgradients == cp.multiply(slopes, link) for link in links]
     gaps = values[:, None] - values[None, :]
     rises = slopes @ points.T - cp.sum(cp.multiply(slopes, points), 1, keepdims=True)
     constraints += [
         gaps + rises + np.eye(count) >= 0,  # concavity, with room where a basket meets itself
         cp.multiply(stated, gaps) >= margins,
-        subgradients == cp.multiply(slopes, per_width),
         values <= 0,
         values >= floor,
     ]
     cost = cp.mean(values - floor) - floor + _SLOPE_COST * cp.sum(slopes) / count
     problem = cp.Problem(cp.Minimize(cost + penalty), constraints)
-    parameters = [points, per_width, stated, margins, *terms.parameters]
-    return ConvexLayer(problem, parameters, [values, subgradients])
+    layer = ConvexLayer(
+        problem, [points, stated, margins, *terms.parameters, *links], [values, slopes]
+    )
+    return layer, bool(links)
 
 
-def _fit(terms: ModelTerms, layer: ConvexLayer, prefs: Preferences, extras: list[Array]) -> Utility:
+def _fit(
+    terms: ModelTerms, layer: ConvexLayer, linked: bool, prefs: Preferences, extras: list[Array]
+) -> Utility:
     prefs = refilled(prefs)
     code = preferences_status(prefs)
     baskets = differentiable_if(code == Status.SOLVED, jnp.asarray(prefs.baskets))
@@ -64,14 +75,15 @@ def _fit(terms: ModelTerms, layer: ConvexLayer, prefs: Preferences, extras: list
     margins = all_pairs(prefs).table(len(baskets))
     stated = (margins > 0) | ((margins == 0) & ~jnp.eye(len(baskets), dtype=bool))
     table = stated.astype(baskets.dtype), jnp.where(stated, margins, -1)
-    result = layer((baskets - low) / width, 1 / width, *table, *extras)
+    result = layer((baskets - low) / width, *table, *extras, *[1 / width] * linked)
     code = first_failure(code, result.status.code)
     if not terms.are_given:
         code = jnp.where(code == Status.INFEASIBLE, jnp.int32(Status.INCONSISTENT), code)
+    slopes = jnp.where(code == Status.SOLVED, result.values[1], 0)
     present = (code == Status.SOLVED) & prefs.basket_mask
     return Utility(
         values=nan_unless(present, result.values[0]),
-        subgradients=nan_unless(present[:, None], result.values[1]),
+        subgradients=nan_unless(present[:, None], slopes / width),
         baskets=jnp.asarray(prefs.baskets),
         status=StatusArray(code),
     )
@@ -110,8 +122,8 @@ class UtilityLayer:
             raise ValueError(
                 f"prefs has {count} baskets; the limit is {MAX_BASKETS}. fit_utility takes more."
             )
-        layer = _linear_program(self._terms, count, goods)
-        return jax.jit(functools.partial(_fit, self._terms, layer))
+        program = _linear_program(self._terms, count, goods)
+        return jax.jit(on_any_mesh(functools.partial(_fit, self._terms, *program)))
 
     def __call__(self, prefs: Preferences, *values: Any) -> Utility:
         [plain], parameters = in_common_dtype(prefs), self._terms.parameters

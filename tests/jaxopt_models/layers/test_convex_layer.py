@@ -122,6 +122,49 @@ def test_a_projection_is_right_in_any_units(projection, seed, exponent):
     )
 
 
+@pytest.mark.parametrize("large", [1e3, 1e6, 1e9])
+def test_one_large_entry_costs_the_others_no_digits(projection, large):
+    jacobian, x = projection(np.array([-large, 0.7, 0.5, -1, -1], np.float32), np.float32(1))
+    np.testing.assert_allclose(x, [0, 0.6, 0.4, 0, 0], atol=1e-6)
+    np.testing.assert_allclose(np.diag(jacobian), [0, 0.5, 0.5, 0, 0], atol=1e-6)
+
+
+def test_a_huge_bound_is_no_bound():
+    x, upper = cp.Variable(3), cp.Parameter()
+    problem = cp.Problem(cp.Minimize(cp.sum_squares(x - [1, -1, 0.01])), [x >= 0, x <= upper])
+    [found] = ConvexLayer(problem, [upper], [x])([1e6, 1e11, 1e20, 1e30]).values
+    np.testing.assert_allclose(found, [[1, 0, 0.01]] * 4, atol=1e-6)
+
+
+def test_redundant_equalities_may_differ_by_float32_rounding():
+    plan, supply, demand = cp.Variable((3, 3)), cp.Parameter(3), cp.Parameter(3)
+    balance = [plan.sum(1) == supply, plan.sum(0) == demand]
+    problem = cp.Problem(cp.Minimize(cp.sum_squares(plan)), balance)
+    a, b = np.random.default_rng(0).dirichlet(np.ones(3), (2, 20)).astype(np.float32)
+    b[0, 0] += 1e-3
+    out = ConvexLayer(problem, [supply, demand], [plan])(a, b)
+    assert out.ok.tolist() == [False] + [True] * 19
+    expected = (a[:, :, None] + b[:, None]) / 3 - 1 / 9
+    np.testing.assert_allclose(out.values[0][1:], expected[1:], atol=1e-6)
+
+
+def test_a_panic_in_the_solver_is_kept_to_its_member():
+    x, A, b = cp.Variable(4), cp.Parameter((6, 4)), cp.Parameter(6)
+    bounded = [cp.sigma_max(cp.reshape(x, (2, 2), order="C")) <= 0.5]
+    layer = ConvexLayer(cp.Problem(cp.Minimize(cp.sum_squares(A @ x - b)), bounded), [A, b], [x])
+    data = np.random.default_rng(0).normal(size=(100, 6, 5))
+    usual, large = (layer(s * data[..., :4], s * data[..., 4]) for s in (1, 1e4))
+    assert usual.ok.all()
+    assert large.ok.mean() > 0.9
+    np.testing.assert_allclose(large.values[0][large.ok], usual.values[0][large.ok], atol=1e-3)
+
+
+def test_an_answer_beyond_float32_is_no_answer():
+    x, cap = cp.Variable(), cp.Parameter()
+    out = ConvexLayer(cp.Problem(cp.Maximize(x), [1e-3 * x <= cap]), [cap], [x])([1, 1e37])
+    np.testing.assert_allclose(out.values[0], [1e3, np.nan], rtol=1e-6)
+
+
 def test_an_infimum_that_is_not_attained_is_no_answer():
     x, slope = cp.Variable(), cp.Parameter(nonneg=True)
     for falling, optimum in (cp.inv_pos(x), 100), (cp.exp(-x), np.log(1e4)), (-cp.log(x), 1e4):

@@ -81,6 +81,20 @@ def test_the_callback_of_accelerators_keeps_float64(monkeypatch):
     np.testing.assert_allclose(both(np.array([np.pi, -1])), [[np.pi, 0], [1, 0]], 0, 1e-10)
 
 
+def test_on_an_explicit_mesh(layer):
+    with jax.set_mesh(jax.make_mesh((len(jax.devices()[:2]),), ("batch",))):
+        points = jax.device_put(np.array([[0.5, 2, -1]] * 2, np.float32), jax.P("batch"))
+        (gradient, _), _ = jax.jit(jax.vmap(masked_gradient(layer), (0, None)))(points, jnp.ones(()))
+    np.testing.assert_allclose(gradient, [[1, 0, 0]] * 2, atol=1e-6)
+
+
+@pytest.mark.usefixtures("x64")
+def test_no_answer_depends_on_earlier_calls_or_on_its_neighbours(layer):
+    points = np.random.default_rng(0).normal(size=(8, 3))
+    first, second = (np.asarray(layer(a, np.ones(8)).values[0]) for a in (points, points[::-1]))
+    np.testing.assert_allclose(first, second[::-1], rtol=0, atol=1e-15)
+
+
 def test_new_values_compile_nothing(layer, compilations):
     layer([1.0, 2.0, 3.0], 1.0)
     compilations.clear()

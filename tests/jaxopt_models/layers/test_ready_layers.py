@@ -83,6 +83,19 @@ def test_values_and_gradients_are_the_native_ones_and_agree_with_differences(lin
         np.testing.assert_allclose(np.vdot(gradient, direction), difference, rtol=1e-3, atol=1e-3)
 
 
+def test_gradients_agree_where_means_are_held_at_zero_and_columns_are_collinear():
+    rng = np.random.default_rng(0)
+    X, y = rng.uniform(size=(200, 30, 3)), 1.0 * rng.poisson(0.3, (200, 30))
+    X[..., 1] = 2 * X[..., 0]
+    layer = PoissonLayer(link="identity", penalty=lambda coef, _: 0.3 * cp.norm1(coef))
+    native = functools.partial(jm.fit_poisson, link="identity", l1=0.3)
+    found, expected = (
+        jax.jit(jax.vmap(jax.grad(lambda y, X, fit=fit: fit(X, y).coef.sum())))(y, X)
+        for fit in (native, layer)
+    )
+    np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-3)
+
+
 @pytest.mark.parametrize(
     ("link", "constraints", "penalty"),
     [
@@ -144,6 +157,23 @@ def test_constraints_can_fix_what_the_data_leave_open():
     np.testing.assert_allclose(summary(effects(groups, y))[:3], [-half, half, np.log(2) + half])
     bounded = LogisticLayer(constraints=lambda coef, _: [coef <= 4])
     np.testing.assert_allclose(summary(bounded([-1, 1], [0, 1]))[:2], [4, 0], atol=1e-8)
+
+
+@pytest.mark.parametrize("link", LINKS)
+def test_the_units_of_X_do_not_matter(link):
+    X, y = simulate(link)
+    layer = layer_for(link, constraints=lambda coef, _: [coef >= 0])
+    units = np.array([1, 1e-4, 1e5])
+    fits = jax.vmap(layer, (0, None))(units[:, None, None] * X, y)
+    coefs = np.asarray(fits.coef) * units[:, None]
+    assert fits.ok.all()
+    np.testing.assert_allclose(coefs[1:], coefs[[0, 0]], atol=1e-6)
+
+
+def test_constraints_may_force_predictors_that_overflow():
+    layer = PoissonLayer(link="log", constraints=lambda coef, _: [coef >= 800])
+    fit = layer([0, 0.5, 1], [1, 2, 3])
+    np.testing.assert_allclose([fit.coef[0], fit.intercept], [800, np.log(6) - 800])
 
 
 def test_a_positive_count_whose_mean_must_be_zero_is_infeasible():

@@ -112,6 +112,13 @@ def test_threads(both):
     np.testing.assert_allclose(found, points == 0.5, atol=1e-5)
 
 
+def test_one_large_entry(both):
+    theirs, ours = both(*clipping(3), solver_args=TIGHT)
+    point = [-1e6, 0.5, -0.5]
+    assert np.abs(theirs(point, 1.0) - np.array([0, 0.5, 0])).max() > 0.01
+    np.testing.assert_allclose(ours(point, 1.0).values[0], [0, 0.5, 0], atol=1e-7)
+
+
 def test_a_count_of_zero(both):
     mean, counts = cp.Variable(), cp.Parameter(3, nonneg=True)
     likelihood = counts @ cp.log(mean * np.array([1, 2, 3])) - 6 * mean

@@ -12,7 +12,7 @@ from jaxopt_models._sweep.agreement import has_shifted, unlike_runs
 from jaxopt_models._sweep.chunks import Chunks
 from jaxopt_models._sweep.folder import as_folder, different, locked, write_manifest
 from jaxopt_models._sweep.frames import WORKINGS
-from jaxopt_models._sweep.manifest import Manifest, difference, environment, has_same_source
+from jaxopt_models._sweep.manifest import Manifest, difference, has_same_source
 from jaxopt_models._sweep.parts import Parts, open_checkpointer
 from jaxopt_models._sweep.processes import copy_from_first, failing_together, from_first
 from jaxopt_models._sweep.writer import Writer, save_failure
@@ -50,7 +50,7 @@ class Checkpoint:
                 for span in spans:
                     parts.read(span, [leaf[span.start : span.stop] for leaf in self._results])
         ends = [end for span in spans for end in (span.start, span.stop)]
-        upgraded = environment() not in saved["programs"]
+        upgraded = saved["programs"].keys().isdisjoint(new["programs"])
         ends, upgraded, same_source = from_first([ends, upgraded, has_same_source(saved, new)])
         if ends:
             for leaf in self._results:

@@ -18,7 +18,8 @@ from jaxopt_models._sweep.host import as_bytes, to_host
 class Identity:
     digest: str  # the same in every process, for given versions of the libraries
     objects: tuple[Any, ...] = dataclasses.field(hash=False)  # what no text can tell apart
-    traits: frozenset[str]  # "callback": values come from Python; "rbg": it draws from such keys
+    callbacks: tuple[Any, ...] = dataclasses.field(compare=False)  # that values come from
+    uses_rbg_keys: bool
 
 
 _known: weakref.WeakKeyDictionary[Any, Identity] = weakref.WeakKeyDictionary()
@@ -39,26 +40,31 @@ def _parameters(equation: Any) -> dict[str, Any]:
     return parameters
 
 
-def _traits(equation: Any) -> set[str]:
-    if equation.primitive.name.endswith("callback") and equation.outvars:
-        return {"callback"}
-    if equation.primitive.name == "random_bits" and "rbg" in str(equation.invars[0].aval.dtype):
-        return {"rbg"}
-    return set()
+def _callbacks(equation: Any) -> list[Any]:
+    if not (equation.primitive.name.endswith("callback") and equation.outvars):
+        return []
+    callback = equation.params["callback"]
+    return [getattr(callback, "callback_func", callback)]  # JAX wraps most kinds
+
+
+def _uses_rbg_keys(equation: Any) -> bool:
+    return equation.primitive.name == "random_bits" and "rbg" in str(equation.invars[0].aval.dtype)
 
 
 def identify(jaxpr: Any) -> Identity:
     if jaxpr in _known:  # the inside of a jitted function, which is most of a large program
         return _known[jaxpr]
     objects: list[Any] = []
-    traits: set[str] = set()
+    callbacks: list[Any] = []
+    rbg: list[bool] = []
     numbers: dict[Any, int] = {}
 
     def describe(value: Any) -> Any:
         if isinstance(value, Jaxpr | ClosedJaxpr):
             inner = identify(value)
             objects.append(inner.objects)
-            traits.update(inner.traits)
+            callbacks.extend(inner.callbacks)
+            rbg.append(inner.uses_rbg_keys)
             return inner.digest
         if isinstance(value, tuple | list):
             return [describe(item) for item in value]
@@ -85,10 +91,11 @@ def identify(jaxpr: Any) -> Identity:
     lines = [describe(getattr(jaxpr, "consts", [])), atoms([*body.constvars, *body.invars])]
     for equation in body.eqns:
         objects.append(equation.primitive)
-        traits.update(_traits(equation))
+        callbacks.extend(_callbacks(equation))
+        rbg.append(_uses_rbg_keys(equation))
         parameters = describe(sorted(_parameters(equation).items()))
         inputs, outputs = atoms(equation.invars), atoms(equation.outvars)
         lines.append([equation.primitive.name, inputs, parameters, outputs, repr(equation.ctx)])
     digest = hashlib.sha256(repr([lines, atoms(body.outvars)]).encode()).hexdigest()
-    _known[jaxpr] = identity = Identity(digest, tuple(objects), frozenset(traits))
+    _known[jaxpr] = identity = Identity(digest, tuple(objects), tuple(callbacks), any(rbg))
     return identity

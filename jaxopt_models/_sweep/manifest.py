@@ -11,13 +11,15 @@ from typing import Any
 import jax
 
 from jaxopt_models._sweep.arguments import named_leaves
+from jaxopt_models._sweep.callbacks import layer_problems, users_callbacks
 from jaxopt_models._sweep.host import checksum, to_host
-from jaxopt_models._sweep.settings import NO_SOURCE, read_settings
+from jaxopt_models._sweep.settings import LONG_TEXT, NO_SOURCE, read_settings
 from jaxopt_models._sweep.tracing import Run
 
 Manifest = dict[str, Any]
 
 _DEPENDENCIES = "jax", "jaxlib", "numpy", "optax"
+_LAYER_DEPENDENCIES = "cvxpy", "cvxpylayers", "scipy"
 
 
 @functools.cache
@@ -31,9 +33,9 @@ def _library() -> str:
     return digest.hexdigest()[:12]
 
 
-def environment() -> str:
+def _environment(dependencies: Sequence[str]) -> str:
     """What can change the trace of a function that is itself unchanged."""
-    versions = [f"{name} {importlib.metadata.version(name)}" for name in _DEPENDENCIES]
+    versions = [f"{name} {importlib.metadata.version(name)}" for name in dependencies]
     return f"jaxopt-models {_library()}, {', '.join(versions)}, on {jax.default_backend()}"
 
 
@@ -41,8 +43,9 @@ def describe(
     fn: Callable[[Any], Any], args: Any, run: Run, shared: Sequence[Any], result: Any
 ) -> Manifest:
     columns, names = named_leaves("args", args), named_leaves("result", result)
-    program = "".join([run.identity.digest, *(checksum(to_host(leaf)) for leaf in shared)])
-    sources, settings = read_settings(fn)
+    problems = layer_problems(run.identity.callbacks)
+    program = repr([run.identity.digest, [checksum(to_host(leaf)) for leaf in shared], problems])
+    where = _environment(_DEPENDENCIES + (_LAYER_DEPENDENCIES if problems else ()))
     return {
         "runs": len(next(iter(columns.values()))),
         "args": {name: checksum(column) for name, column in columns.items()},
@@ -50,10 +53,17 @@ def describe(
             {"name": name, "dtype": kind.dtype.name, "shape": list(kind.shape)}
             for name, kind in zip(names, run.result_types, strict=True)
         ],
-        "programs": {environment(): hashlib.sha256(program.encode()).hexdigest()},
-        "sources": sources,
-        "settings": settings,
+        "programs": {where: hashlib.sha256(program.encode()).hexdigest()},
+        **read_settings({"fn": fn}),
+        "callbacks": _callback_settings(run),
     }
+
+
+def _callback_settings(run: Run) -> Manifest:
+    """Without long texts: a callback's working folder may well differ between processes."""
+    read = read_settings(users_callbacks(run.identity.callbacks))
+    kept = {name: text for name, text in read["settings"].items() if LONG_TEXT not in text}
+    return read | {"settings": kept}
 
 
 def _changed(saved: dict[str, Any], new: dict[str, Any]) -> list[str]:
@@ -94,7 +104,8 @@ def difference(saved: Manifest, new: Manifest) -> str | None:
         return "the parts of its result are in another order"
     ((where, program),) = new["programs"].items()
     if saved["programs"].get(where) == program:
-        return None
+        changes = _changed_settings(saved.get("callbacks", new["callbacks"]), new["callbacks"])
+        return f"a callback in fn has changed: {changes}" if changes else None
     if changes := _changed_settings(saved, new):
         return f"fn has changed: {changes}"
     if where in saved["programs"]:

@@ -13,6 +13,7 @@ from jaxopt_models._arrays import as_count
 from jaxopt_models._batching import map_in_pieces, piece_size
 from jaxopt_models._status import is_traced
 from jaxopt_models._sweep.arguments import read_arguments
+from jaxopt_models._sweep.callbacks import users_callbacks
 from jaxopt_models._sweep.checkpoint import Checkpoint
 from jaxopt_models._sweep.chunks import Chunks
 from jaxopt_models._sweep.host import allocate_results, from_host, to_host
@@ -56,7 +57,7 @@ def sweep(
     under_jit = is_traced((args, jax.device_put(0)))
     with contextlib.nullcontext() if under_jit else jax.sharding.use_abstract_mesh(_NO_MESH):
         run, shared, result = trace(fn, args)
-    if "rbg" in run.identity.traits:
+    if run.identity.uses_rbg_keys:
         raise ValueError(
             "fn draws from 'rbg' keys, whose numbers under vmap depend on the rest of the batch. "
             "Use JAX's default keys."
@@ -114,7 +115,8 @@ def _fill(
         checkpoint, missing = None, [range(runs)]
         if directory is not None:
             checkpoint = stack.enter_context(Checkpoint(directory, results))
-            missing = checkpoint.resume(manifest, "callback" in run.identity.traits, chunks)
+            calls_back = bool(users_callbacks(run.identity.callbacks))
+            missing = checkpoint.resume(manifest, calls_back, chunks)
         count = stack.enter_context(progress_bar(progress, runs, runs - sum(map(len, missing))))
         for chunk in chunks().fill(results, missing) if missing else ():
             if checkpoint is not None:

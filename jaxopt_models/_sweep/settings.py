@@ -18,7 +18,7 @@ import numpy as np
 
 from jaxopt_models._sweep.host import checksum, to_host
 
-NO_SOURCE = "unknown"
+NO_SOURCE, LONG_TEXT = "unknown", "a text with checksum"
 _SCALARS = bool, int, float, complex, str, range, type(None)
 _OURS = "jaxopt_models", "mimic_jax"
 _CALLED_BY_LIBRARIES = "__call__", "init", "fit", "sample"
@@ -32,7 +32,7 @@ def _digest(text: str) -> str:
 def _text(value: Any) -> str | None:
     """Plain data as text, and None for anything else."""
     if isinstance(value, str) and len(value) > 16:  # it may be a path or a password
-        return f"a text with checksum {_digest(value)}"
+        return f"{LONG_TEXT} {_digest(value)}"
     if type(value) in _SCALARS:
         return repr(value)
     if type(value) in (list, tuple) and all(type(item) in _SCALARS for item in value):
@@ -61,18 +61,23 @@ def _is_users(module_name: Any) -> bool:
     return package == "__main__" or not path.startswith(installed)
 
 
+@functools.lru_cache(16)
+def _functions_by_line(source: str) -> dict[int, list[Any]]:
+    functions = collections.defaultdict(list)
+    for found in ast.walk(ast.parse(source)):
+        if isinstance(found, ast.FunctionDef | ast.Lambda):
+            line = min(node.lineno for node in [found, *getattr(found, "decorator_list", [])])
+            functions[line] += [found.args, found.body]
+    return functions
+
+
 def _source_checksum(function: Any) -> str:
     """Layout, comments, docstrings and the version of Python do not count."""
     try:
-        module = ast.parse("".join(inspect.findsource(function)[0]))
+        functions = _functions_by_line("".join(inspect.findsource(function)[0]))
     except (OSError, SyntaxError):
         return NO_SOURCE
-    words = []
-    for found in ast.walk(module):
-        if isinstance(found, ast.FunctionDef | ast.Lambda):
-            line = min(node.lineno for node in [found, *getattr(found, "decorator_list", [])])
-            if line == function.__code__.co_firstlineno:
-                words += _words(found.args) + _words(found.body)
+    words = _words(functions.get(function.__code__.co_firstlineno))
     return _digest(" ".join(words)) if words else NO_SOURCE
 
 
@@ -134,12 +139,12 @@ def _attributes(value: Any) -> dict[str, Any]:
     return {name: item for owner in owners for name, item in getattr(owner, "__dict__", {}).items()}
 
 
-def read_settings(fn: Any) -> tuple[dict[str, str], dict[str, str]]:
-    """By name, a checksum of each of the user's functions that `fn` reaches, and each value."""
+def read_settings(roots: dict[str, Any]) -> dict[str, dict[str, str]]:
+    """By name, a checksum of each of the user's functions that these reach, and each value."""
     sources: dict[str, str] = {}
     values: dict[str, str] = {}
     seen: dict[int, Any] = {}
-    queue = collections.deque([("fn", fn)])
+    queue = collections.deque(roots.items())
     # An attribute counts once some code names it. Others, such as a job's number, may change.
     named, unnamed = set(_CALLED_BY_LIBRARIES), collections.defaultdict(list)
     while queue and len(values) < _MOST_VALUES:
@@ -163,4 +168,4 @@ def read_settings(fn: Any) -> tuple[dict[str, str], dict[str, str]]:
                 unnamed[attribute].append((f"{name}.{attribute}", item))
             for attribute in sorted(named.intersection(unnamed)):
                 queue.extend(unnamed.pop(attribute))
-    return sources, values
+    return {"sources": sources, "settings": values}

@@ -279,6 +279,41 @@ def test_a_changed_python_callback_is_refused(tmp_path):
     refused(tmp_path, "now gives another result", lambda: call(np.negative))
 
 
+def test_a_callback_that_changes_few_runs_is_refused(tmp_path):
+    def call(cap, job_number, scratch):
+        def capped(x):
+            return np.minimum(x, cap) if scratch else x
+
+        def fn(x):
+            assert job_number
+            return jax.pure_callback(capped, jax.typeof(x), x, vmap_method="expand_dims")
+
+        return jm.sweep(fn, np.roll(X, 5), batch_size=2, checkpoint_dir=tmp_path)
+
+    np.testing.assert_array_equal(call(38, 1, "a" * 20), call(38, 2, "b" * 20))
+    refused(tmp_path, "cap in callback 1 was 38 and is now 39", lambda: call(39, 1, "a" * 20))
+
+
+def test_a_layer_whose_problem_changes_few_runs_is_refused(tmp_path, monkeypatch, redone):
+    cp = pytest.importorskip("cvxpy")
+    from jaxopt_models.layers import ConvexLayer
+
+    def capped(cap):
+        x, point = cp.Variable(), cp.Parameter()
+        return ConvexLayer(cp.Problem(cp.Minimize((x - point) ** 2), [x <= cap]), [point], [x])
+
+    def call(layer):
+        return jm.sweep(layer, [0.0, 9.0, 1.0, 2.0], batch_size=2, checkpoint_dir=tmp_path)
+
+    # A layer may find another of several solutions, so its runs must not be redone and compared.
+    monkeypatch.delattr(chunks.Chunks, "compute")
+    used = capped(5)
+    for layer in used, used, capped(5):
+        np.testing.assert_allclose(call(layer).values[0], [0, 5, 1, 2], atol=1e-6)
+    assert len(redone) == 4
+    refused(tmp_path, "fn has changed", lambda: call(capped(6)))
+
+
 def flip_a_bit(file):
     data = bytearray(file.read_bytes())
     data[len(data) // 2] ^= 1

@@ -1,0 +1,51 @@
+"""What a sweep computes in Python. The trace shows only that it calls something."""
+
+import hashlib
+import inspect
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxopt_models._sweep.host import as_bytes
+
+
+def _is_ours(value: Any) -> bool:
+    return str(getattr(value, "__module__", "")).startswith("jaxopt_models.")
+
+
+def _contents(value: Any, holders: tuple[int, ...] = ()) -> Iterator[Any]:
+    """The numbers that this library's functions and objects hold, such as a layer's problem."""
+    from scipy import sparse
+
+    if id(value) in holders:
+        return
+    members: Sequence[Any] = ()
+    if isinstance(value, int | float | str | np.generic):
+        yield value
+    elif isinstance(value, np.ndarray):
+        yield value.shape, hashlib.sha256(as_bytes(value).data).hexdigest()
+    elif sparse.issparse(value):
+        entries = value.tocoo(copy=True)
+        entries.sum_duplicates()  # and sorts them, as using the matrix may do in place
+        members = entries.shape, entries.row, entries.col, entries.data
+    elif isinstance(value, list | tuple):
+        members = value
+    elif inspect.ismethod(value):
+        members = value.__func__, value.__self__
+    elif _is_ours(value) and inspect.isfunction(value):
+        members = value.__qualname__, *inspect.getclosurevars(value).nonlocals.values()
+    elif _is_ours(value):
+        members = type(value).__name__, *getattr(value, "__dict__", {}).values()
+    for member in members:
+        yield from _contents(member, (*holders, id(value)))
+
+
+def layer_problems(callbacks: Sequence[Any]) -> list[Any]:
+    """What the convex layers among them solve."""
+    return [item for callback in filter(_is_ours, callbacks) for item in _contents(callback)]
+
+
+def users_callbacks(callbacks: Sequence[Any]) -> dict[str, Any]:
+    others = [callback for callback in callbacks if not _is_ours(callback)]
+    return {f"callback {number}": callback for number, callback in enumerate(others, 1)}

@@ -30,6 +30,8 @@ def _lists_runs(node: Any) -> bool:
 
 
 def _column(name: str, value: Any) -> Any:
+    if isinstance(value, np.ndarray) and not value.dtype.isnative:  # as from FITS or netCDF files
+        value = value.astype(value.dtype.newbyteorder("="))
     if isinstance(value, Array) or (type(value) is np.ndarray and value.dtype.kind == "c"):
         return value
     if isinstance(value, list | tuple) and value:

@@ -50,22 +50,18 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
             f"{folder} holds other files, such as {min(names)}, and no {_MANIFEST}. "
             "Use an empty or new folder."
         )
-    try:
+    is_newer = False
+    with contextlib.suppress(ValueError, KeyError, TypeError):
         stored = json.loads((folder / _MANIFEST).read_bytes())
-        if stored["version"] > VERSION:
-            version = stored["version"]
-        elif stored["checksum"] == _checksum(stored["content"]):
+        is_newer = stored["version"] > VERSION
+        if not is_newer and stored["checksum"] == _checksum(stored["content"]):
             return stored["content"]
-        else:
-            version = None
-    except (ValueError, KeyError, TypeError):
-        version = None
-    if version is None:
-        raise damaged(folder, f"{_MANIFEST} has been changed, or was not written by a sweep")
-    raise ValueError(
-        f"{folder} has format version {version}, and this release reads up to {VERSION}. "
-        "Upgrade jaxopt-models."
-    )
+    if is_newer:
+        raise ValueError(
+            f"{folder} has format version {stored['version']}, and this release reads up to "
+            f"{VERSION}. Upgrade jaxopt-models."
+        )
+    raise damaged(folder, f"{_MANIFEST} has been changed, or was not written by a sweep")
 
 
 def write_manifest(folder: Path, content: dict[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """A batch of results as the columns of a data frame."""
 
+import collections
 import math
 from typing import Any
 
@@ -48,8 +49,8 @@ def table_fields(result: Any) -> list[tuple[str, Any]]:
 def table_row(result: Any, taken: list[str]) -> dict[str, Any]:
     """What a table keeps of one run. It is checked while tracing, before any run is done."""
     fields = table_fields(result)
-    names = [*taken, *(name for name, _ in fields)]
-    if twice := [name for name in names if names.count(name) > 1]:
+    counts = collections.Counter([*taken, *(name for name, _ in fields)])
+    if twice := [name for name, count in counts.items() if count > 1]:
         raise ValueError(f"Two columns would be named {twice[0]!r}. Rename one in fn's result.")
     width = sum(math.prod(np.shape(value)) for _, value in fields)
     if width > MAX_COLUMNS:

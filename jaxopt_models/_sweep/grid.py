@@ -52,11 +52,12 @@ def _as_setting(name: str, levels: Any, static: bool) -> _Setting:
         isinstance(value, int | float) and not isinstance(value, bool) for value in values
     )
     if numeric and not static:
-        given = np.array(values)
-        narrowed = given.astype(jax.dtypes.canonicalize_dtype(given.dtype))
-        if given.dtype.kind != "f" and (narrowed != given).any():
+        limits = np.iinfo(jax.dtypes.canonicalize_dtype(int))
+        if all(isinstance(value, int) for value in values) and not (
+            limits.min <= min(values) and max(values) <= limits.max
+        ):
             raise ValueError(
-                f"grid[{name!r}] holds an integer too large for {narrowed.dtype}. Use floats."
+                f"grid[{name!r}] holds an integer too large for {limits.dtype}. Use floats."
             )
     return _Setting(labels, values, static or not numeric)
 
@@ -84,10 +85,11 @@ def _claimed(folder: Path, description: dict[str, Any]) -> Iterator[None]:
         with failing_together():
             if jax.process_index() == 0:
                 saved = stack.enter_context(locked(folder))
-                if saved is None:
-                    write_manifest(folder, {"grid": description})
-                elif "grid" not in saved:
+                if saved is not None and "grid" not in saved:
                     raise different(folder, "it was not made by sweep_grid")
+                # A call that failed before its first run has no claim on the folder.
+                if saved is None or not any(map(Path.is_dir, folder.glob("[0-9]*"))):
+                    write_manifest(folder, {"grid": description})
                 elif changed := [k for k, v in description.items() if saved["grid"].get(k) != v]:
                     raise different(folder, f"its grid has other {changed[0]}")
         yield
@@ -102,7 +104,15 @@ def _describe(settings: dict[str, _Setting], seeds: np.ndarray) -> dict[str, Any
 
 def _one_run(fn: Callable[..., Any], fixed: dict[str, Any], row: Any) -> dict[str, Any]:
     seed, traced = row
-    result = fn(jax.random.key(seed), **traced, **fixed)
+    try:
+        result = fn(jax.random.key(seed), **traced, **fixed)
+    except (TypeError, ValueError) as error:
+        if traced and "trace" in f"{error!r}".lower():
+            error.add_note(
+                f"sweep_grid traces {', '.join(traced)}. If fn needs one as a Python number, such "
+                f"as a size, name it in static, as in static=[{next(iter(traced))!r}]."
+            )
+        raise
     return table_row(result, [*traced, *fixed, "seed"])
 
 

@@ -1,5 +1,6 @@
 """Medians and intervals over the seeds of a grid."""
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,15 +11,20 @@ from jaxopt_models._sweep.frames import import_pandas
 _STATISTICS = "runs", "failed", "mean", "median", "median_lower", "median_upper", "lower", "upper"
 
 
-def _statistics(values: np.ndarray, level: float) -> tuple[Any, ...]:
+@functools.lru_cache(1024)
+def _median_rank(runs: int, tail: float) -> int:
+    """The number of runs below the true median is binomial, whatever their distribution."""
     from scipy import stats
 
-    kept, tail = np.sort(values[~np.isnan(values)]), (1 - level) / 2
+    return int(stats.binom.ppf(tail, runs, 0.5))
+
+
+def _statistics(values: np.ndarray, level: float) -> tuple[Any, ...]:
+    kept, tail = np.sort(values[~np.isnan(values)]), (1 - float(level)) / 2
     counts = len(values), len(values) - len(kept)
     if not len(kept):
         return *counts, *[np.nan] * 6
-    # The number of runs below the true median is binomial, whatever their distribution.
-    rank = int(stats.binom.ppf(tail, len(kept), 0.5))
+    rank = _median_rank(len(kept), tail)
     around_median = (kept[rank - 1], kept[-rank]) if rank else (-np.inf, np.inf)
     outside = int(tail * len(kept) * (1 + 1e-12))
     with np.errstate(invalid="ignore"):
@@ -27,14 +33,16 @@ def _statistics(values: np.ndarray, level: float) -> tuple[Any, ...]:
 
 def _succeeded(frame: Any, column: str) -> np.ndarray:
     """The run's own "ok", and that of each result which the column is part of."""
+    name, _, index = column.removesuffix("]").partition("[")
+    path, entries = name.split("."), index.split(", ") if index else []
+    # In a batch of results, such as the fits of a path, "ok[2]" speaks for "coef[2, 0]".
+    members = [f"[{', '.join(entries[: depth + 1])}]" for depth in range(len(entries))]
     succeeded = np.ones(len(frame), bool)
-    for flag in map(str, frame.columns):
-        if (
-            (flag == "ok" or flag.endswith(".ok"))
-            and column != flag
-            and column.startswith(flag[:-2])
-        ):
-            succeeded &= frame[flag].to_numpy(bool, na_value=False)
+    for depth in range(len(path)):
+        owner = "".join(f"{part}." for part in path[:depth])
+        for member in ["", *(m for m in members if f"{owner}status{m}" in frame)]:
+            if (flag := f"{owner}ok{member}") != column and flag in frame:
+                succeeded &= frame[flag].to_numpy(bool, na_value=False)
     return succeeded
 
 

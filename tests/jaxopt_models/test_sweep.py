@@ -105,6 +105,7 @@ def test_pytrees_keys_and_dtypes_equal_vmaps(dtype):
         {"a": [1, 2, 3], "b": (4, 5, 6)},
         {"a": range(1, 4), "b": pd.Series([4, 5, 6], index=[2, 0, 1])},
         {"a": list(jnp.arange(1, 4)), "b": np.array([6, 5, 4])[::-1]},
+        {"a": np.array([1, 2, 3], ">i4"), "b": np.array([4, 5, 6], ">i8")},
         [{"a": 1, "b": 4}, {"a": 2, "b": 5}, {"a": 3, "b": 6}],
         pd.DataFrame({"b": [4, 5, 6], "a": [1, 2, 3]}),
         pl.DataFrame({"a": [1, 2, 3], "b": [4, 5, 6]}),

@@ -61,6 +61,31 @@ def test_results_bring_their_status_and_failures_are_counted():
     assert summary.loc["run.best[1]", "failed"].tolist() == [0, 0]
 
 
+def test_each_member_of_a_batch_of_results_fails_alone():
+    def fn(key):
+        fit = jax.eval_shape(lambda: jm.fit_logistic([0.0, 1.0], [0, 1]))
+        fits = jax.tree.map(lambda a: jnp.ones((2, *a.shape), a.dtype), fit)
+        return {"fits": fits.replace(status=jm.StatusArray(jnp.array([0, 2]))), "x": jnp.ones(2)}
+
+    summary = jm.summarize_seeds(jm.sweep_grid(fn, {}, seeds=3)).set_index("quantity")
+    names = ["fits.coef[0, 0]", "fits.coef[1, 0]", "fits.intercept[1]", "fits.ok[1]", "x[1]"]
+    assert summary.loc[names, "failed"].tolist() == [0, 3, 3, 0, 0]
+
+
+def test_a_size_that_should_be_static_is_named_and_can_be_corrected(tmp_path):
+    def call(fn=lambda key, size: jnp.ones(size).sum(), **options):
+        return jm.sweep_grid(fn, {"size": [4]}, seeds=1, checkpoint_dir=tmp_path, **options)
+
+    for fn in (
+        lambda key, size: jnp.ones(size),
+        lambda key, size: range(size),
+        lambda key, size: mj.maximize(jnp.sum, mj.Binary(2), key, population_size=size),
+    ):
+        with pytest.raises((TypeError, ValueError), match=r"static=\['size'\]"):
+            call(fn)
+    assert call(static="size")["value"].tolist() == [4]
+
+
 def test_a_grid_resumes_and_refuses_another(tmp_path, compilations):
     def call(codes=("a", "bc"), seeds=3, fn=draw):
         grid = {"scale": [1.0, 2.0], "code": codes}
@@ -90,6 +115,7 @@ def test_a_grid_resumes_and_refuses_another(tmp_path, compilations):
         ({"a": [1, 1.0]}, {}, "none twice"),
         ({"a": [mj.Tree()]}, {}, "Name them"),
         ({"a": [2**40]}, {}, "too large for int32"),
+        ({"a": [1, 10**30]}, {}, "too large for int32"),
         ({"seed": [1]}, {}, "Seeds go in seeds"),
         ({"value": [1]}, {}, "Two columns would be named 'value'"),
         ({"a": [1]}, {"static": ["b"]}, "static names 'b'"),

@@ -18,7 +18,10 @@ _MANIFEST, _UNFINISHED, _LOCK = "sweep.json", "sweep.json.tmp", "sweep.lock"
 def as_folder(directory: Any) -> Path:
     if not isinstance(directory, str | os.PathLike) or "://" in str(directory) or directory == "":
         raise ValueError(f"checkpoint_dir must be the path of a folder, not {directory!r}.")
-    return Path(directory).expanduser().absolute()
+    folder = Path(directory).expanduser().absolute()
+    if "\\" in str(folder):  # Orbax would write to another folder
+        raise ValueError(f"The path of checkpoint_dir cannot hold a backslash, as {folder} does.")
+    return folder
 
 
 def damaged(folder: Path, cause: str, remedy: str = "Use another folder.") -> ValueError:

@@ -6,7 +6,7 @@ import itertools
 import math
 import numbers
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -65,7 +65,7 @@ def _as_setting(name: str, levels: Any, static: bool) -> _Setting:
 def _as_seeds(seeds: Any) -> np.ndarray:
     if not np.iterable(seeds):
         seeds = range(as_count("seeds", seeds))
-    if len(seeds) > MAX_ROWS:
+    if isinstance(seeds, Sized) and len(seeds) > MAX_ROWS:
         raise ValueError(f"seeds may be at most {MAX_ROWS:,}. Use sweep for more.")
     message = "seeds must be a count, or a list of distinct integers from 0 to 2**32 - 1."
     if isinstance(seeds, jax.Array) and seeds.dtype.name.startswith("key"):
@@ -146,6 +146,8 @@ def sweep_grid(
     (['scale', 'sign', 'seed', 'value'], 12)
     """
     pandas = import_pandas()
+    if not callable(fn):
+        raise ValueError(f"fn must be a function of a key and the settings, not {fn!r}.")
     if not isinstance(grid, Mapping):
         raise ValueError("grid must be a dictionary of lists, such as {'l2': [0.1, 1.0]}.")
     static = {static} if isinstance(static, str) else set(static)

@@ -30,7 +30,8 @@ def open_checkpointer() -> Any:
     # One process does all the reading and writing, and waits for no other.
     process = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=process, active_processes={process})
-    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    # With OCDBT, Orbax takes brackets in the path for a pattern and writes what it cannot read.
+    handler = ocp.PyTreeCheckpointHandler(use_ocdbt=False, multiprocessing_options=alone)
     return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 

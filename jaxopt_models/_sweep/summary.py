@@ -1,7 +1,7 @@
 """Medians and intervals over the seeds of a grid."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -65,6 +65,8 @@ def summarize_seeds(
     0   1    error     4       1     3.0
     """
     pandas = import_pandas()
+    if not (isinstance(frame, Mapping) or hasattr(frame, "columns")):
+        raise ValueError(f"frame must be a data frame, not {type(frame).__name__}.")
     if not isinstance(frame, pandas.DataFrame):
         frame = pandas.DataFrame(
             {name: np.asarray(frame[name]) for name in getattr(frame, "columns", frame)}

@@ -92,7 +92,7 @@ def test_a_kill_in_mid_write(tmp_path, expected, redone, capsys):
     process = launch("killed", tmp_path)  # on one device
     output(process)
     assert process.returncode == -signal.SIGKILL
-    assert list(tmp_path.glob("runs-*16-*24.*/**/d/*"))
+    assert list(tmp_path.glob("runs-*16-*24.*/bytes/0"))
     partial = jm.load_sweep(tmp_path)
     assert (partial.finished, partial.runs, partial.rows.tolist()) == (False, 50, list(range(16)))
     np.testing.assert_array_equal(partial.results["result['steps']"], expected["steps"][:16])
@@ -374,6 +374,13 @@ def test_a_foreign_folder_is_left_alone(tmp_path):
     (tmp_path / "thesis.tex").write_text("years of work")
     refused(tmp_path, "other files, such as thesis.tex", lambda: job.run(tmp_path))
     refused(tmp_path, "is a file", lambda: job.run(tmp_path / "thesis.tex"))
+
+
+def test_unusual_folder_names(tmp_path):
+    path = tmp_path / "l2=[0.1, 1] é*?#%20"
+    jm.sweep(jnp.square, X, checkpoint_dir=path)
+    np.testing.assert_array_equal(jm.load_sweep(path).results["result"], X**2)
+    refused(tmp_path, "backslash", lambda: job.run(tmp_path / "runs\\first"))
 
 
 def test_a_kill_before_the_manifest_is_whole(tmp_path):

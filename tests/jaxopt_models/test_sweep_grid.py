@@ -122,6 +122,7 @@ def test_a_grid_resumes_and_refuses_another(tmp_path, compilations):
         ({"a": [1]}, {"seeds": [1, 1]}, "distinct integers"),
         ({"a": [1]}, {"seeds": [2**32]}, "distinct integers"),
         ({"a": [1]}, {"seeds": jax.random.key(0)}, "seeds must be"),
+        ({"a": [1]}, {"seeds": iter([0, 1])}, "seeds must be"),
         ({"a": [1]}, {"seeds": 10**12}, "at most"),
         (dict.fromkeys("abcde", range(100)), {}, "10,000,000,000 rows"),
         ({"width": [10_001]}, {"static": "width"}, "Return less"),
@@ -130,6 +131,13 @@ def test_a_grid_resumes_and_refuses_another(tmp_path, compilations):
 def test_bad_grids_are_named(grid, options, message):
     with pytest.raises(ValueError, match=message):
         jm.sweep_grid(lambda key, width=1, **_: jnp.zeros(width), grid, **{"seeds": 1} | options)
+
+
+def test_arguments_of_the_wrong_kind_are_named():
+    with pytest.raises(ValueError, match="fn must be a function"):
+        jm.sweep_grid({"scale": [1.0]}, draw, seeds=1)
+    with pytest.raises(ValueError, match="frame must be a data frame"):
+        jm.summarize_seeds(np.ones(3))
 
 
 @given(st.integers(0, 999), st.integers(1, 80), st.sampled_from([0.5, 0.9, 0.95]))

@@ -76,7 +76,7 @@ class Checkpoint:
             self._raise_if_unsaved()
 
     def _open(self, new: Manifest) -> tuple[Manifest, Parts]:
-        open_checkpointer()  # without Orbax, fail before making a folder
+        open_checkpointer(self._folder)  # without Orbax, fail before making a folder
         saved = self._stack.enter_context(locked(self._folder))
         if saved is None:
             saved = new | {"seal": uuid.uuid4().hex}

@@ -104,7 +104,7 @@ def difference(saved: Manifest, new: Manifest) -> str | None:
         return "the parts of its result are in another order"
     ((where, program),) = new["programs"].items()
     if saved["programs"].get(where) == program:
-        changes = _changed_settings(saved.get("callbacks", new["callbacks"]), new["callbacks"])
+        changes = _changed_settings(saved.get("callbacks") or new["callbacks"], new["callbacks"])
         return f"a callback in fn has changed: {changes}" if changes else None
     if changes := _changed_settings(saved, new):
         return f"fn has changed: {changes}"

@@ -20,7 +20,7 @@ def _name(span: range) -> str:
     return f"runs-{span.start:010}-{span.stop:010}"
 
 
-def open_checkpointer() -> Any:
+def open_checkpointer(folder: Path) -> Any:
     try:
         import orbax.checkpoint as ocp
     except ImportError as error:
@@ -31,7 +31,9 @@ def open_checkpointer() -> Any:
     process = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=process, active_processes={process})
     # With OCDBT, Orbax takes brackets in the path for a pattern and writes what it cannot read.
-    handler = ocp.PyTreeCheckpointHandler(use_ocdbt=False, multiprocessing_options=alone)
+    # Without it, Orbax logs a warning at each save. It reads both layouts.
+    use_ocdbt = "[" not in str(folder)
+    handler = ocp.PyTreeCheckpointHandler(use_ocdbt=use_ocdbt, multiprocessing_options=alone)
     return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 
@@ -39,7 +41,7 @@ class Parts:
     """`seal` is unique to the folder, so a part from another sweep fails its checksum."""
 
     def __init__(self, folder: Path, seal: str) -> None:
-        self._folder, self._seal, self._checkpointer = folder, seal, open_checkpointer()
+        self._folder, self._seal, self._checkpointer = folder, seal, open_checkpointer(folder)
 
     def _checksum(self, span: range, pieces: Sequence[np.ndarray]) -> np.ndarray:
         digest = hashlib.sha256(f"{self._seal}/{_name(span)}".encode())

@@ -63,7 +63,7 @@ def _is_users(module_name: Any) -> bool:
 
 @functools.lru_cache(16)
 def _functions_by_line(source: str) -> dict[int, list[Any]]:
-    functions = collections.defaultdict(list)
+    functions: dict[int, list[Any]] = collections.defaultdict(list)
     for found in ast.walk(ast.parse(source)):
         if isinstance(found, ast.FunctionDef | ast.Lambda):
             line = min(node.lineno for node in [found, *getattr(found, "decorator_list", [])])

@@ -92,7 +92,7 @@ def test_a_kill_in_mid_write(tmp_path, expected, redone, capsys):
     process = launch("killed", tmp_path)  # on one device
     output(process)
     assert process.returncode == -signal.SIGKILL
-    assert list(tmp_path.glob("runs-*16-*24.*/bytes/0"))
+    assert list(tmp_path.glob("runs-*16-*24.*/**/d/*"))
     partial = jm.load_sweep(tmp_path)
     assert (partial.finished, partial.runs, partial.rows.tolist()) == (False, 50, list(range(16)))
     np.testing.assert_array_equal(partial.results["result['steps']"], expected["steps"][:16])
@@ -376,10 +376,14 @@ def test_a_foreign_folder_is_left_alone(tmp_path):
     refused(tmp_path, "is a file", lambda: job.run(tmp_path / "thesis.tex"))
 
 
-def test_unusual_folder_names(tmp_path):
+def test_unusual_folder_names(tmp_path, caplog):
+    jm.sweep(jnp.square, X, checkpoint_dir=tmp_path / "plain")
+    assert not caplog.records
     path = tmp_path / "l2=[0.1, 1] é*?#%20"
     jm.sweep(jnp.square, X, checkpoint_dir=path)
-    np.testing.assert_array_equal(jm.load_sweep(path).results["result"], X**2)
+    moved = shutil.copytree(path, tmp_path / "moved"), (tmp_path / "plain").rename(tmp_path / "[1]")
+    for place in path, *moved:
+        np.testing.assert_array_equal(jm.load_sweep(place).results["result"], X**2)
     refused(tmp_path, "backslash", lambda: job.run(tmp_path / "runs\\first"))
 
 

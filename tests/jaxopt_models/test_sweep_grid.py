@@ -61,6 +61,31 @@ def test_results_bring_their_status_and_failures_are_counted():
     assert summary.loc["run.best[1]", "failed"].tolist() == [0, 0]
 
 
+def test_each_member_of_a_batch_of_results_fails_alone():
+    def fn(key):
+        fit = jax.eval_shape(lambda: jm.fit_logistic([0.0, 1.0], [0, 1]))
+        fits = jax.tree.map(lambda a: jnp.ones((2, *a.shape), a.dtype), fit)
+        return {"fits": fits.replace(status=jm.StatusArray(jnp.array([0, 2]))), "x": jnp.ones(2)}
+
+    summary = jm.summarize_seeds(jm.sweep_grid(fn, {}, seeds=3)).set_index("quantity")
+    names = ["fits.coef[0, 0]", "fits.coef[1, 0]", "fits.intercept[1]", "fits.ok[1]", "x[1]"]
+    assert summary.loc[names, "failed"].tolist() == [0, 3, 3, 0, 0]
+
+
+def test_a_size_that_should_be_static_is_named_and_can_be_corrected(tmp_path):
+    def call(fn=lambda key, size: jnp.ones(size).sum(), **options):
+        return jm.sweep_grid(fn, {"size": [4]}, seeds=1, checkpoint_dir=tmp_path, **options)
+
+    for fn in (
+        lambda key, size: jnp.ones(size),
+        lambda key, size: range(size),
+        lambda key, size: mj.maximize(jnp.sum, mj.Binary(2), key, population_size=size),
+    ):
+        with pytest.raises((TypeError, ValueError), match=r"static=\['size'\]"):
+            call(fn)
+    assert call(static="size")["value"].tolist() == [4]
+
+
 def test_a_grid_resumes_and_refuses_another(tmp_path, compilations):
     def call(codes=("a", "bc"), seeds=3, fn=draw):
         grid = {"scale": [1.0, 2.0], "code": codes}
@@ -90,12 +115,14 @@ def test_a_grid_resumes_and_refuses_another(tmp_path, compilations):
         ({"a": [1, 1.0]}, {}, "none twice"),
         ({"a": [mj.Tree()]}, {}, "Name them"),
         ({"a": [2**40]}, {}, "too large for int32"),
+        ({"a": [1, 10**30]}, {}, "too large for int32"),
         ({"seed": [1]}, {}, "Seeds go in seeds"),
         ({"value": [1]}, {}, "Two columns would be named 'value'"),
         ({"a": [1]}, {"static": ["b"]}, "static names 'b'"),
         ({"a": [1]}, {"seeds": [1, 1]}, "distinct integers"),
         ({"a": [1]}, {"seeds": [2**32]}, "distinct integers"),
         ({"a": [1]}, {"seeds": jax.random.key(0)}, "seeds must be"),
+        ({"a": [1]}, {"seeds": iter([0, 1])}, "seeds must be"),
         ({"a": [1]}, {"seeds": 10**12}, "at most"),
         (dict.fromkeys("abcde", range(100)), {}, "10,000,000,000 rows"),
         ({"width": [10_001]}, {"static": "width"}, "Return less"),
@@ -104,6 +131,13 @@ def test_a_grid_resumes_and_refuses_another(tmp_path, compilations):
 def test_bad_grids_are_named(grid, options, message):
     with pytest.raises(ValueError, match=message):
         jm.sweep_grid(lambda key, width=1, **_: jnp.zeros(width), grid, **{"seeds": 1} | options)
+
+
+def test_arguments_of_the_wrong_kind_are_named():
+    with pytest.raises(ValueError, match="fn must be a function"):
+        jm.sweep_grid({"scale": [1.0]}, draw, seeds=1)
+    with pytest.raises(ValueError, match="frame must be a data frame"):
+        jm.summarize_seeds(np.ones(3))
 
 
 @given(st.integers(0, 999), st.integers(1, 80), st.sampled_from([0.5, 0.9, 0.95]))

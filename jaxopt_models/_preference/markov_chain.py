@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
 
 from jaxopt_models._arrays import matmul
 from jaxopt_models._batching import short_loop
+from jaxopt_models._linalg import solve_triangular, triangular_solve
 from jaxopt_models._preference.indexing import line
 
 _PANEL = 32
@@ -57,7 +57,7 @@ def _eliminate_in_panels(transitions: Array) -> Array:
         into = jnp.where(
             rows >= first + _PANEL, lax.dynamic_slice_in_dim(work, first, _PANEL, 1), 0
         )
-        into = lax.linalg.triangular_solve(-within, into, unit_diagonal=True)
+        into = triangular_solve(-within, into, unit_diagonal=True)
         return lax.dynamic_update_slice_in_dim(work + matmul(into, out), panel, first, 0)
 
     work = lax.fori_loop(0, size // _PANEL, eliminate, work)

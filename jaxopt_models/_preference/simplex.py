@@ -14,6 +14,7 @@ from jax import Array, lax
 
 from jaxopt_models._arrays import matmul
 from jaxopt_models._batching import varying_like
+from jaxopt_models._linalg import inv
 from jaxopt_models._preference.moves import Move, transitions
 
 
@@ -41,7 +42,7 @@ class Pool(NamedTuple):
         """For a basis: [i, k] is the flow on move k when one unit enters at basket i."""
         count = len(self.owner)
         leaving = jax.nn.one_hot(self.owner, count, dtype=self.capacity.dtype)
-        return jnp.linalg.inv(leaving - transitions(self.move, count + 1)[:, :-1])
+        return inv(leaving - transitions(self.move, count + 1)[:, :-1])
 
 
 class Vertex(NamedTuple):

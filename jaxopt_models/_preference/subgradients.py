@@ -13,6 +13,7 @@ from jax import Array, lax
 from jaxopt_models._arrays import matvec
 from jaxopt_models._batching import varying_like
 from jaxopt_models._derivatives import first_order_only
+from jaxopt_models._linalg import pinv
 from jaxopt_models._preference.projected_gradient import EMPTY, Envelope, descend
 from jaxopt_models._preference.projection import dot
 
@@ -79,5 +80,5 @@ def _differentiate(primals: Any, tangents: Any) -> tuple[Array, Array]:
     d_gaps = d_values[touching] - d_values[basket] - matvec(d_offsets, slope)
     lengths = jnp.abs(offsets).max(1)
     lengths = jnp.where(lengths > 0, lengths, 1)
-    inverse = jnp.linalg.pinv(offsets / lengths[:, None], rtol=jnp.finfo(slope.dtype).eps)
+    inverse = pinv(offsets / lengths[:, None], rtol=jnp.finfo(slope.dtype).eps)
     return first_order_only(slope, primals[1:3]), matvec(inverse, d_gaps / lengths)

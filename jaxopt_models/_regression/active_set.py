@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import cho_solve, solve_triangular
 
 from jaxopt_models._arrays import matmul
 from jaxopt_models._batching import varying_like
+from jaxopt_models._linalg import cho_solve, cholesky, qr_triangle, solve_triangular
 from jaxopt_models._regression.hessian import Factor
 from jaxopt_models._regression.penalty import Penalty
 
@@ -44,9 +44,9 @@ class Root(NamedTuple):
     def solve(self, vector: Array, free: Array) -> Array:
         # With the free columns first, the leading block of the triangle is their own factor.
         order = jnp.argsort(~free, stable=True)
-        triangle = jnp.linalg.qr(self.root[:, order], mode="r")
+        triangle = qr_triangle(self.root[:, order])
         triangle = jnp.where(free[order][None], triangle, jnp.eye(len(free), dtype=vector.dtype))
-        return jnp.zeros_like(vector).at[order].set(cho_solve((triangle, False), vector[order]))
+        return jnp.zeros_like(vector).at[order].set(cho_solve(triangle, vector[order], lower=False))
 
 
 class Matrix(NamedTuple):
@@ -65,8 +65,8 @@ class Matrix(NamedTuple):
         return jnp.where(free[None] & free[:, None], self.matrix, identity)
 
     def solve(self, vector: Array, free: Array) -> Array:
-        factor = lax.linalg.cholesky(self.restricted(free), symmetrize_input=False)
-        return cho_solve((factor, True), vector)
+        factor = cholesky(self.restricted(free), symmetrize_input=False)
+        return cho_solve(factor, vector, lower=True)
 
 
 def constrained_step(

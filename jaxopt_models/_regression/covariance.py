@@ -13,6 +13,7 @@ from jax import Array, lax
 
 from jaxopt_models._arrays import differentiable_if, matmul, nan_unless
 from jaxopt_models._batching import varying_like, when
+from jaxopt_models._linalg import inv
 from jaxopt_models._regression.data import Data, vectors_status
 from jaxopt_models._regression.families import Family, PoissonIdentity
 from jaxopt_models._regression.groups import number_groups
@@ -115,7 +116,7 @@ def wald(fit: Fit, rows: Data, clusters: Array | None, kind: str) -> Wald:
 
     shrinkage = ridge_in_basis(root, problem.penalty.l2)
     held = jnp.diag(~free).astype(eta.dtype)
-    middle = jnp.linalg.inv(_whitened_gram(problem, root, curvature) + shrinkage + held)
+    middle = inv(_whitened_gram(problem, root, curvature) + shrinkage + held)
     freedom = free.sum(dtype=eta.dtype) - jnp.where(l2.any(), (middle * shrinkage).sum(), 0)
     if kind in ("robust", "clustered"):
         scores = slope if rows.trials is None else slope * rows.trials

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
 
 from jaxopt_models._arrays import matmul, matvec, vecmat
 from jaxopt_models._batching import short_loop, varying_like
+from jaxopt_models._linalg import cholesky, solve_triangular
 from jaxopt_models._regression.design import Design
 
 # Up to this size a library call for each batch member costs more than its arithmetic.
@@ -65,7 +65,7 @@ def _diagonal(matrix: Array) -> Array:
 
 def whitener(matrix: Array) -> Array:
     """The inverse W of the Cholesky factor, so that matrix⁻¹ = Wᵀ W; NaN if there is none."""
-    factor = lax.linalg.cholesky(matrix, symmetrize_input=False)
+    factor = cholesky(matrix, symmetrize_input=False)
     return solve_triangular(factor, jnp.eye(len(matrix), dtype=matrix.dtype), lower=True)
 
 

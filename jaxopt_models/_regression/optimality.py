@@ -19,6 +19,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxopt_models._arrays import matmul
+from jaxopt_models._linalg import solve
 from jaxopt_models._regression.data import Data
 from jaxopt_models._regression.families import Model
 from jaxopt_models._regression.hessian import Factor
@@ -70,7 +71,7 @@ class Optimum:
             slope = 1 - unknowns.ratio
         if self.fisher is not None:
             Z = matmul(self.fisher, self.scaling.columns(data.X, jnp.ones(len(eta), bool)))
-            spread = Z * jnp.linalg.solve(matmul(Z * (weights * variance)[None], Z.T), Z)
+            spread = Z * solve(matmul(Z * (weights * variance)[None], Z.T), Z)
             slope += variance * spread.sum(0) * (slope + data.y - 0.5)
         return _sums(weights * slope, data.X).at[1:].add(penalty.l2 * unknowns.parameters[1:])
 

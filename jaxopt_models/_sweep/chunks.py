@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, NamedSharding
 
+from jaxopt_models._lapack import can_deadlock, off_the_pool
 from jaxopt_models._sweep.host import shareable, to_host, unwrap
-from jaxopt_models._sweep.lapack import can_deadlock, off_the_pool
 from jaxopt_models._sweep.memory import chunk_bytes, compiled_bytes, even_size, run_bytes
 from jaxopt_models._sweep.processes import from_first
 from jaxopt_models._sweep.tracing import Run

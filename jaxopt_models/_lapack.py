@@ -13,6 +13,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr
 
 from jaxopt_models._batching import CPU_PIECE, map_in_pieces
 
+SPLITS_BATCHES = jax.__version_info__ < (0, 12, 2)
 _LITTLE_WORK = 199_999  # operations, as jaxlib counts them
 _COUNTED = {"cholesky", "lu", "triangular_solve"}  # at most size × order for each real matrix
 _OTHERS = {"eig", "eigh", "geqp3", "geqrf", "hessenberg", "householder_product", "ormqr", "qr"}
@@ -20,7 +21,7 @@ _OTHERS |= {"schur", "svd", "tridiagonal", "tridiagonal_solve"}
 
 
 def can_deadlock(devices: Any) -> bool:
-    return jax.__version_info__ < (0, 12, 2) and len(devices) > 1 and devices[0].platform == "cpu"
+    return SPLITS_BATCHES and len(devices) > 1 and devices[0].platform == "cpu"
 
 
 def _in_small_batches(equation: Any) -> Any:
@@ -70,11 +71,16 @@ def _rewritten(value: Any, known: dict[Any, Any]) -> Any:
     return known[value]
 
 
+def with_small_batches(call: ClosedJaxpr) -> ClosedJaxpr:
+    """`call`, with each large batch of factorisations or solves as a loop over small ones."""
+    return _rewritten(call, {})
+
+
 def off_the_pool(fn: Callable[..., list[Any]]) -> Callable[..., list[Any]]:
-    """`fn`, with each large batch of factorisations or solves as a loop over small ones."""
+    """The same for any function, such as a user's."""
 
     def rewritten(*arguments: Any) -> list[Any]:
-        closed = _rewritten(jax.make_jaxpr(fn)(*arguments), {})
+        closed = with_small_batches(jax.make_jaxpr(fn)(*arguments))
         return jax.core.eval_jaxpr(closed.jaxpr, closed.consts, *jax.tree.leaves(arguments))
 
     return rewritten

@@ -59,7 +59,8 @@ def _batch(arrays: Any, axes: Any, *, call: Any) -> tuple[list[Array], list[int]
 def _lower(context: Any, *arrays: Any, call: Any) -> Any:
     axes = context.module_context.axis_context
     devices = axes.mesh.size if isinstance(axes, mlir.SPMDAxisContext) else axes.num_devices
-    call = with_small_batches(call) if devices > 1 else call
+    if devices > 1 and "cpu" in context.module_context.platforms:
+        call = with_small_batches(call)
     return mlir.core_call_lowering(context, *arrays, name=_held.name, call_jaxpr=call)
 
 
@@ -84,7 +85,7 @@ cho_solve = _guarded(lambda factor, b, *, lower: jax.scipy.linalg.cho_solve((fac
 cholesky = _guarded(lax.linalg.cholesky)
 inv = _guarded(jnp.linalg.inv)
 pinv = _guarded(jnp.linalg.pinv)
-qr_triangle = _guarded(functools.partial(jnp.linalg.qr, mode="r"))
+qr_triangle = _guarded(lambda matrix: jnp.linalg.qr(matrix, mode="r"))
 solve = _guarded(jnp.linalg.solve)
 solve_triangular = _guarded(jax.scipy.linalg.solve_triangular)
 triangular_solve = _guarded(lax.linalg.triangular_solve)

@@ -106,7 +106,8 @@ def as_question(
             f"{max_entries // count:,}. Ask about them in parts."
         )
     reference = as_vector("reference", prefs.goods.select("reference", reference), goods)
-    return in_common_dtype(prefs, queries, reference)
+    prefs, reference, queries = in_common_dtype(prefs, reference, queries=queries)
+    return prefs, queries, reference
 
 
 def pose(prefs: Preferences, queries: Array, reference: Array) -> tuple[Knowledge, Array]:

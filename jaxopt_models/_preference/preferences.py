@@ -7,7 +7,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from jaxopt_models._arrays import AnyArray, as_rows
+from jaxopt_models._arrays import AnyArray, as_rows, float_dtype
 from jaxopt_models._preference.goods import UNNAMED, Goods
 from jaxopt_models._preference.pairs import (
     as_mask,
@@ -19,6 +19,7 @@ from jaxopt_models._preference.pairs import (
     score_pairs,
     worst,
 )
+from jaxopt_models._preference.resolution import require_distinct
 from jaxopt_models._status import Status, is_concrete
 
 # The solvers hold several baskets × baskets arrays.
@@ -43,9 +44,13 @@ def _as_baskets(baskets: Any, mask: Any) -> tuple[AnyArray, AnyArray, Goods]:
             f"baskets has {baskets.shape[1]} goods; the limit is {MAX_GOODS}. Put one basket in "
             "each row, and merge goods into groups."
         )
+    mask = as_mask("basket_mask", mask, baskets.shape[:1])
+    if is_concrete(baskets):  # now, since passing a Preferences to `jit` rounds it
+        present = np.asarray(baskets)[mask] if is_concrete(mask) else baskets
+        require_distinct([present], float_dtype(baskets))
     if isinstance(baskets, np.ndarray) and baskets.dtype.kind in "iu" and abs(baskets).max() >> 31:
         baskets = baskets.astype(float)  # JAX would wrap these round
-    return baskets, as_mask("basket_mask", mask, baskets.shape[:1]), goods
+    return baskets, mask, goods
 
 
 def filled(baskets: AnyArray, mask: AnyArray) -> AnyArray:

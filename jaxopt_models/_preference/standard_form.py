@@ -9,16 +9,19 @@ from jax import Array, lax
 from jaxopt_models._arrays import cast, float_dtype
 from jaxopt_models._preference.goods import UNNAMED
 from jaxopt_models._preference.preferences import Preferences, baskets_of, filled
+from jaxopt_models._preference.resolution import require_distinct
 from jaxopt_models._status import Status, first_failure, first_status
 
 
-def in_common_dtype(prefs: Preferences, *others: Any) -> tuple[Any, ...]:
-    """The preferences and further baskets, all in one float dtype.
+def in_common_dtype(prefs: Preferences, *others: Any, queries: Any = None) -> tuple[Any, ...]:
+    """The preferences and further baskets, with any `queries` last, all in one float dtype.
 
     The names of the goods are left out, since no compiled program should depend on them.
     """
-    arrays, prefs = (baskets_of(prefs), *others), copy.copy(prefs)
-    prefs.baskets, *rest = cast(arrays, float_dtype(*arrays))
+    baskets, asked = [baskets_of(prefs), *others], [] if queries is None else [queries]
+    prefs, dtype = copy.copy(prefs), float_dtype(*baskets, *asked)
+    require_distinct(baskets, dtype, asked)
+    prefs.baskets, *rest = cast(baskets + asked, dtype)
     prefs.goods = UNNAMED
     return prefs, *rest
 

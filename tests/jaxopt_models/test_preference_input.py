@@ -203,3 +203,43 @@ def test_stacked_consumers_must_order_their_goods_alike():
 def test_too_many_queries_are_refused(ask, limit):
     with pytest.raises(ValueError, match=f"the limit is {limit}. Ask about them in parts"):
         ask(jm.Preferences(np.arange(5000)), np.zeros(10**6), 0)
+
+
+@pytest.mark.parametrize(
+    ("low", "high"),
+    [(2**24, 2**24 + 1), (-(2**40), 1 - 2**40), (0, 1e-42), (1e-60, 2e-60), (1e-37, 1.01e-37)],
+)
+def test_quantities_that_float32_would_merge_are_refused(low, high):
+    rows, apart = [[1, low], [1, high]], jm.Preferences([[1, low], [2, low]])
+    for call in (
+        lambda: jm.Preferences(rows),
+        lambda: jm.Preferences.from_scores(pd.DataFrame(rows, dtype=float), [0, 1]),
+        lambda: jm.compare(jm.Preferences([[0, 5]]), rows[:1], rows[1]),
+        lambda: jm.utility_bounds(apart, rows[1:], [0, 5]),
+        lambda: jm.compare_all(jm.Preferences([[0, 5]]), rows),
+    ):
+        with pytest.raises(ValueError, match=r"Column 1 .* float32 cannot tell apart.*x64"):
+            call()
+    assert jm.Preferences(rows, basket_mask=[True, False]).code == jm.Status.SOLVED
+    with jax.enable_x64(True):
+        assert jm.Preferences(rows).baskets.tolist() == rows
+
+
+def test_harmless_rounding_is_accepted():
+    prefs = jm.Preferences([[0.1 + 0.2, 1e-42, 10**9 + 1], [0.3, 1, 2 * 10**9 + 1]])
+    queries = [[1, 1, 2**24], [1, 1, 2**24 + 1]]  # never compared with each other
+    assert jax.eval_shape(lambda: jm.compare(prefs, queries, [1, 1, 1])).verdict.shape == (2,)
+
+
+@given(
+    start=st.sampled_from([2**24 - 4, -(2**25), 2**31 - 9]),
+    steps=st.lists(st.integers(0, 8), min_size=1, max_size=4),
+    convert=st.sampled_from([list, np.int32, np.float64, jax.numpy.array]),
+)
+def test_integers_are_refused_exactly_when_they_merge(start, steps, convert):
+    quantities = [start + step for step in steps]
+    if len(set(np.float32(quantities))) < len(set(quantities)):
+        with pytest.raises(ValueError, match="cannot tell apart"):
+            jm.Preferences(convert(quantities))
+    else:
+        assert jm.Preferences(convert(quantities)).code == jm.Status.SOLVED

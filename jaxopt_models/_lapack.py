@@ -1,6 +1,6 @@
 """Keeping the batched linear algebra of older jaxlib off its thread pool.
 
-It splits a large batch among the pool's threads and blocks until they finish. With a CPU device on
+It splits a large batch among the pool's threads and blocks until they finish. With such a call on
 each of those threads, all wait for ever. A batch of little work is done by the thread that asks.
 """
 
@@ -21,7 +21,7 @@ _OTHERS |= {"schur", "svd", "tridiagonal", "tridiagonal_solve"}
 
 
 def can_deadlock(devices: Any) -> bool:
-    return SPLITS_BATCHES and len(devices) > 1 and devices[0].platform == "cpu"
+    return SPLITS_BATCHES and devices[0].platform == "cpu"
 
 
 def _in_small_batches(equation: Any) -> Any:

@@ -1,8 +1,8 @@
-"""The factorisations and solves that solvers may use: those of JAX, safe on several CPU devices.
+"""The factorisations and solves that solvers may use: those of JAX, safe on a CPU.
 
 Where they could deadlock (see `_lapack`), a call is held inside a primitive. Its derivatives and
-batches are held in the same way, so that when it is lowered, the whole batch and the number of
-devices are known. `custom_vmap` would not do: it cannot be transposed, and sees no devices.
+batches are held in the same way, so that when it is lowered, the whole batch is known.
+`custom_vmap` would not do: it cannot be transposed.
 """
 
 import functools
@@ -57,9 +57,7 @@ def _batch(arrays: Any, axes: Any, *, call: Any) -> tuple[list[Array], list[int]
 
 
 def _lower(context: Any, *arrays: Any, call: Any) -> Any:
-    axes = context.module_context.axis_context
-    devices = axes.mesh.size if isinstance(axes, mlir.SPMDAxisContext) else axes.num_devices
-    if devices > 1 and "cpu" in context.module_context.platforms:
+    if "cpu" in context.module_context.platforms:
         call = with_small_batches(call)
     return mlir.core_call_lowering(context, *arrays, name=_held.name, call_jaxpr=call)
 

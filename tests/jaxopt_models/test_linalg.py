@@ -50,10 +50,11 @@ def test_preferences_keep_off_the_thread_pool(sharded):
     assert split_calls(sharded(jax.grad(slopes)).lower(baskets)) == []
 
 
-def test_only_programs_for_several_devices_are_changed():
+def test_nested_batches_on_one_device_or_several():
     matrices, inverses = np.ones((8, 64, 20, 20), np.float32), jax.vmap(jax.vmap(_linalg.inv))
     batch = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "batch"), jax.P("batch"))
-    assert split_calls(jax.jit(inverses).lower(matrices))
+    assert split_calls(jax.jit(jnp.linalg.inv).lower(matrices))
+    assert split_calls(jax.jit(inverses).lower(matrices)) == []
     assert split_calls(jax.jit(inverses, in_shardings=batch).lower(matrices)) == []
 
 

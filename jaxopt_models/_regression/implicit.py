@@ -88,12 +88,12 @@ def _(primals: tuple[Optimum, Inputs], tangents: Any) -> tuple[Unknowns, Unknown
 def _balanced(optimum: Optimum, inputs: Inputs) -> Optimum:
     """The optimum with its multipliers corrected by one Newton step.
 
-    The solver finds their changes by dividing by means near 0, which can cost all but two digits.
+    The solver finds their changes by dividing by means near 0, which can cost every digit.
     """
     found = optimum.found
     zeros, force = jnp.zeros_like(found.ratio), optimum.conditions(found, *inputs).parameters
     ratio = found.ratio - optimum.solve_linearized(Unknowns(force, zeros, zeros), *inputs).ratio
-    ratio = jnp.where(jnp.abs(ratio - found.ratio) < found.ratio / 2, ratio, found.ratio)
+    ratio = jnp.where(ratio > 0, ratio, found.ratio)
     return dataclasses.replace(optimum, found=found._replace(ratio=ratio))
 
 

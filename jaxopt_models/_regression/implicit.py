@@ -93,8 +93,10 @@ def _balanced(optimum: Optimum, inputs: Inputs) -> Optimum:
     found = optimum.found
     zeros, force = jnp.zeros_like(found.ratio), optimum.conditions(found, *inputs).parameters
     ratio = found.ratio - optimum.solve_linearized(Unknowns(force, zeros, zeros), *inputs).ratio
-    ratio = jnp.where(ratio > 0, ratio, found.ratio)
-    return dataclasses.replace(optimum, found=found._replace(ratio=ratio))
+    ratio = jnp.where((ratio > 0) & (inputs[0].y == 0), ratio, found.ratio)
+    # The Hessian was factored with z / μ, which must stay as it is.
+    mean = found.mean * jnp.where(found.ratio > 0, ratio / found.ratio, 1)
+    return dataclasses.replace(optimum, found=found._replace(ratio=ratio, mean=mean))
 
 
 def _identity_parameters(optimum: Optimum, inputs: Inputs) -> Array:

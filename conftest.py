@@ -1,6 +1,7 @@
 """Settings and fixtures for the tests and the docstring examples."""
 
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import jax
@@ -10,14 +11,16 @@ from hypothesis import settings
 
 # Test processes share one GPU, if there is one.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-if jax.__version_info__ < (0, 11):
-    # Most of the suite's time is compiling, and this code generator takes 40% less.
-    flags = os.environ.get("XLA_FLAGS", "")
-    os.environ["XLA_FLAGS"] = f"{flags} --xla_cpu_use_fusion_emitters=false"
+# Most of the suite's time is compiling, which these cut to a third. Set XLA_FLAGS= to do without.
+older_emitters = " --xla_cpu_use_fusion_emitters=false" * (jax.__version_info__ < (0, 11))
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0" + older_emitters)
 os.environ["MPLBACKEND"] = "agg"
 jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")
+
+if find_spec("cvxpy") is None:
+    collect_ignore_glob = ["*/layers", "*/layers/*", "docs/layers.md"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25)
 settings.load_profile("seeded")

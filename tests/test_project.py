@@ -1,5 +1,7 @@
 """The packages as a whole: imports, examples, docs and benchmarks."""
 
+import importlib
+import inspect
 import json
 import os
 import re
@@ -10,6 +12,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import jaxopt_models as jm
+import mimic_jax as mj
 from examples import equal_blocks, own_model
 
 ROOT = Path(__file__).parent.parent
@@ -70,6 +74,32 @@ def test_the_chain_holds_thousands_of_optima(capsys):
 def test_links_in_the_docs(page):
     for target in re.findall(r"\]\(([^:)#]+)[)#]", page.read_text(encoding="utf-8")):
         assert (page.parent / target).exists()
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("jaxopt_models", "jaxopt_models.layers", "jaxopt_models.plots"),
+        *("mimic_jax", "mimic_jax.problems", "mimic_jax.plots"),
+    ],
+)
+def test_the_reference_lists_every_public_name_with_real_arguments(name):
+    if name.endswith("layers"):
+        pytest.importorskip("cvxpy")
+    module, page = importlib.import_module(name), (ROOT / "docs/api.md").read_text(encoding="utf-8")
+    names = getattr(module, "__all__", None) or [n for n in vars(module) if n.startswith("plot_")]
+    assert names
+    for public in names:
+        listed = re.findall(rf"`{public}(?:\((.*?)\))?`", page)
+        assert listed, public
+        if arguments := set(re.findall(r"\w+", listed[0])):
+            assert arguments <= set(inspect.signature(getattr(module, public)).parameters), public
+
+
+def test_every_status_is_explained():
+    page = (ROOT / "docs/troubleshooting.md").read_text(encoding="utf-8")
+    names = [status.name for status in (*jm.Status, *mj.Status)]
+    assert not [name for name in names if f"`{name}`" not in page and "INVALID_" not in name]
 
 
 def test_benchmarks_compare_answers_and_write_json(tmp_path):

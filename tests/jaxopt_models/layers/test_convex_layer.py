@@ -1,5 +1,6 @@
 """Values against CVXPY with Clarabel or closed forms, and derivatives against differences."""
 
+import cvxpy as cp
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,9 +10,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from jaxopt_models import Status
-
-cp = pytest.importorskip("cvxpy")
-from jaxopt_models.layers import ConvexLayer  # noqa: E402
+from jaxopt_models.layers import ConvexLayer
 
 pytestmark = pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
 

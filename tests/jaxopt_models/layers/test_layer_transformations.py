@@ -1,12 +1,11 @@
+import cvxpy as cp
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jaxopt_models as jm
-
-cp = pytest.importorskip("cvxpy")
-from jaxopt_models.layers import ConvexLayer, _host  # noqa: E402
+from jaxopt_models.layers import ConvexLayer, _host
 
 
 @pytest.fixture(scope="module")
@@ -84,7 +83,9 @@ def test_the_callback_of_accelerators_keeps_float64(monkeypatch):
 def test_on_an_explicit_mesh(layer):
     with jax.set_mesh(jax.make_mesh((len(jax.devices()[:2]),), ("batch",))):
         points = jax.device_put(np.array([[0.5, 2, -1]] * 2, np.float32), jax.P("batch"))
-        (gradient, _), _ = jax.jit(jax.vmap(masked_gradient(layer), (0, None)))(points, jnp.ones(()))
+        (gradient, _), _ = jax.jit(jax.vmap(masked_gradient(layer), (0, None)))(
+            points, jnp.ones(())
+        )
     np.testing.assert_allclose(gradient, [[1, 0, 0]] * 2, atol=1e-6)
 
 

@@ -2,6 +2,7 @@
 
 import functools
 
+import cvxpy as cp
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,9 +11,7 @@ import pytest
 
 import jaxopt_models as jm
 from jaxopt_models import Status
-
-cp = pytest.importorskip("cvxpy")
-from jaxopt_models.layers import LogisticLayer, PoissonLayer, UtilityLayer  # noqa: E402
+from jaxopt_models.layers import LogisticLayer, PoissonLayer, UtilityLayer
 
 pytestmark = pytest.mark.usefixtures("x64")
 LINKS = "logit", "log", "identity"

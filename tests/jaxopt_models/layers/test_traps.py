@@ -5,17 +5,15 @@ When a release of cvxpylayers mends one, the first half of that test can go.
 
 from concurrent.futures import ThreadPoolExecutor
 
+import cvxpy as cp
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from cvxpylayers.jax import CvxpyLayer
 
 from jaxopt_models import Status
-
-cp = pytest.importorskip("cvxpy")
-from cvxpylayers.jax import CvxpyLayer  # noqa: E402
-
-from jaxopt_models.layers import ConvexLayer  # noqa: E402
+from jaxopt_models.layers import ConvexLayer
 
 TIGHT = {"solver": "ipm", "ipm_settings": {"tol_gap_abs": 1e-12, "tol_gap_rel": 1e-12}}
 

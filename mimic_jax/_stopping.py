@@ -1,6 +1,7 @@
 """When a run ends."""
 
 import dataclasses
+import sys
 from typing import Any
 
 import jax
@@ -80,6 +81,8 @@ def _as_target(target: Any) -> Any:
     is_number = isinstance(target, int | float | np.number)
     if is_number and 2**24 < abs(target) < np.inf and target % 1 == 0:
         whole = int(target)
+        if abs(whole) > sys.float_info.max:
+            raise ValueError("target is too large for a float. For no target, pass None.")
         kinds = jnp.result_type(int), np.dtype(np.uint32)
         fitting = [kind for kind in kinds if np.iinfo(kind).min <= whole <= np.iinfo(kind).max]
         target = np.array(whole, fitting[0]) if fitting else float(target)

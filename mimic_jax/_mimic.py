@@ -239,7 +239,7 @@ def learn(
         rounds, room = growth.rounds, CAPACITY
 
     merits = merit(scores, mimic.minimize)
-    wanted = jnp.asarray(mimic.keep_fraction, float) * size * rounds.astype(float)
+    wanted = jnp.asarray(mimic.keep_fraction, float) * (size * rounds).astype(float)
     kept, marginal = select(merits, present, wanted, mimic.selection == "threshold", room)
     state = _with_best(state, candidates, fitness, present[:size], mimic.minimize)
     report = Generation(

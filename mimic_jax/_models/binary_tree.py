@@ -11,6 +11,7 @@ from mimic_jax._arguments import as_count, as_key, variables_of
 from mimic_jax._batching import short_loop
 from mimic_jax._models import bits
 from mimic_jax._models.evidence import Evidence, indicator_covariance
+from mimic_jax._repeatable import entropy_term, product, quotient
 from mimic_jax._spaces import Binary
 
 
@@ -40,12 +41,16 @@ class BinaryTree(NamedTuple):
         """Each kept bit counts as flipped by chance, so that settled bits look independent."""
         everyone = bits.pack(candidates.T)
         words = everyone & bits.pack(kept[None])
-        ones, total = bits.ones(words), jnp.maximum(kept.sum(dtype=jnp.float32), 1)
+        ones, total = bits.ones(words), jnp.maximum(bits.count_of(kept), 1)
         flip = model.change_rate(len(ones))
-        scale = (1 - 2 * flip) / total
+        scale = quotient(1 - 2 * flip, total)
 
         def share(count: Array) -> Array:
-            return scale * count + flip
+            return product(scale, count) + flip
+
+        def by_flips(count: Array) -> Array:
+            """What the count of its row, or of its column, adds to an outcome's probability."""
+            return product(flip, product(scale, count) + flip / 2)
 
         def joint(both: Array, first: Array, second: Array) -> list[Array]:
             """p(0, 0), p(0, 1), p(1, 0) and p(1, 1) of two variables."""
@@ -56,7 +61,8 @@ class BinaryTree(NamedTuple):
                 (first - both, first, total - second),
                 (both, first, second),
             )
-            return [(1 - 2 * flip) * scale * c + flip * share(a + b) for c, a, b in cells]
+            unflipped = product(1 - 2 * flip, scale)
+            return [product(unflipped, c) + (by_flips(a) + by_flips(b)) for c, a, b in cells]
 
         both = bits.pair_counts(words).astype(jnp.float32)
         entropy = _entropy(share(ones), share(total - ones))
@@ -68,14 +74,14 @@ class BinaryTree(NamedTuple):
         parent, _ = model.forest(entropy, strength, total)
 
         p00, p01, p10, p11 = joint(bits.ones(words & words[parent]), ones[parent], ones)
-        conditional = jnp.stack([p01 / (p00 + p01), p11 / (p10 + p11)], axis=1)
+        conditional = jnp.stack([quotient(p01, p00 + p01), quotient(p11, p10 + p11)], axis=1)
         is_root = parent == jnp.arange(len(ones), dtype=jnp.int32)
         probability = jnp.where(is_root[:, None], share(ones)[:, None], conditional)
         return BinaryTree(parent, bits.drawable(probability), evidence)
 
 
 def _entropy(*probabilities: Array) -> Array:
-    return -functools.reduce(jnp.add, (p * jnp.log(p) for p in probabilities))
+    return functools.reduce(jnp.add, map(entropy_term, probabilities))
 
 
 @functools.partial(jax.jit, static_argnames="count")

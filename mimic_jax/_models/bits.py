@@ -36,11 +36,18 @@ def pair_counts(words: Array) -> Array:
         return counts + lax.population_count(word[:, None] & word[None]), None
 
     # A sum over an (n, n, words) array would hold all of it in memory on a CPU.
-    return lax.scan(add, jnp.zeros_like(words, shape=(len(words),) * 2), words.T, unroll=32)[0]
+    start = jnp.zeros_like(words, shape=(len(words),) * 2)
+    # A loop of one turn is inlined and redone for each use of its result, which suits few words.
+    return lax.scan(add, start, words.T, unroll=min(32, max(words.shape[1] // 2, 16)))[0]
 
 
 def ones(words: Array) -> Array:
-    return lax.population_count(words).sum(-1, dtype=jnp.float32)
+    return lax.population_count(words).sum(-1, dtype=jnp.uint32).astype(jnp.float32)
+
+
+def count_of(mask: Array) -> Array:
+    """How many are true, as a float. The sum is of integers, so its order cannot matter."""
+    return mask.sum(dtype=jnp.int32).astype(jnp.float32)
 
 
 def uniform(key: Array, shape: tuple[int, int]) -> Array:

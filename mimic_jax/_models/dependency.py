@@ -9,12 +9,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from mimic_jax._arguments import MAX_VARIABLES, as_scalar
+from mimic_jax._models import bits
 from mimic_jax._models.binary_tree import BinaryTree
 from mimic_jax._models.evidence import Evidence
 from mimic_jax._models.gaussian_tree import GaussianTree
 from mimic_jax._models.ordering import Ordering
 from mimic_jax._models.structure import cluster, grow
 from mimic_jax._models.tables import Tables
+from mimic_jax._repeatable import block_sums, product, quotient
 from mimic_jax._spaces import Binary, Box, Categorical, Permutation, Space
 from mimic_jax._status import Cases, Status
 
@@ -97,13 +99,13 @@ class Structured:
 
         `covariance` gives that of the features, one or more a variable, over the rows of a mask.
         """
-        count, n = kept.sum(dtype=jnp.float32), len(information)
-        strength = 2 * count * information
+        count, n = bits.count_of(kept), len(information)
+        strength = product(count + count, information)
         if evidence is None:
             return strength, None
         memory = jnp.asarray(self.memory, jnp.float32)
         evidence = evidence.with_sample(covariance(kept), covariance(~kept), count, memory)
-        remembered = evidence.strength().reshape(n, len(evidence.variance) // n, n, -1).sum((1, 3))
+        remembered = block_sums(evidence.strength(), n)
         return jnp.where(memory > 0, remembered, strength), evidence
 
     def forest(self, entropy: Array, strength: Array, count: Array) -> tuple[Array, Array]:
@@ -139,7 +141,7 @@ class Chain(Structured):
 
     def forest(self, entropy: Array, strength: Array, count: Array) -> tuple[Array, Array]:
         root = lax.argmin(entropy, 0, jnp.int32)
-        return grow(root, strength - 2 * count * entropy[None], branch=False)
+        return grow(root, strength - product(count + count, entropy)[None], branch=False)
 
 
 @jax.tree_util.register_dataclass
@@ -171,7 +173,8 @@ class Blocks(Structured):
         self, entropy: Array, strength: Array, count: Array, sizes: Array, width: int
     ) -> tuple[Array, Array]:
         freedom = jnp.maximum(sizes - 1, 1).astype(jnp.float32)
-        block = cluster(strength / (freedom[:, None] * freedom[None]), sizes, MAX_BLOCK_STATES, 4)
+        strength = quotient(strength, freedom[:, None] * freedom[None])
+        block = cluster(strength, sizes, MAX_BLOCK_STATES, 4)
         order = jnp.argsort(block).astype(jnp.int32)
         before = jnp.argsort(order)[:, None] - jnp.arange(1, width + 1)[None]
         mates = (before >= 0) & (block[order[before]] == block[:, None])

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from mimic_jax._models import bits
+from mimic_jax._repeatable import product, quotient
 
 # Taking off all of it would add noise, and forget a dependence as soon as it is modelled.
 _INHERITED = 0.6
@@ -30,17 +31,18 @@ class Evidence(NamedTuple):
         """Add the features' covariances among `count` kept candidates, and among the rest."""
         spread = jnp.diag(kept)
         return Evidence(
-            memory * self.covariance + count * (kept - _INHERITED * rejected),
-            memory * self.variance + count * spread[:, None] * spread[None],
+            product(memory, self.covariance) + product(count, kept - product(_INHERITED, rejected)),
+            product(memory, self.variance) + product(count, product(spread[:, None], spread[None])),
         )
 
     def strength(self) -> Array:
         """About χ² with one degree of freedom, for independent features."""
-        return self.covariance**2 / (self.variance + 1)
+        return quotient(product(self.covariance, self.covariance), self.variance + 1)
 
 
 def indicator_covariance(words: Array, rows: Array) -> Array:
     """The covariance of features that are packed as bits, over some of the candidates."""
     both = bits.pair_counts(words & bits.pack(rows[None])).astype(jnp.float32)
-    both /= jnp.maximum(rows.sum(dtype=jnp.float32), 1)
-    return both - jnp.diag(both)[:, None] * jnp.diag(both)[None]
+    ones, total = jnp.diag(both), jnp.maximum(bits.count_of(rows), 1)
+    excess = product(total, both) - product(ones[:, None], ones[None])
+    return quotient(excess, product(total, total))

@@ -10,6 +10,7 @@ from jax import Array, lax
 from mimic_jax._arguments import as_count, as_key, variables_of
 from mimic_jax._batching import varying_like
 from mimic_jax._models import bits
+from mimic_jax._repeatable import ordered_sum, product, quotient
 from mimic_jax._spaces import Permutation
 
 # An edge also counts this much in reverse: fully would lose direction where that matters, and not
@@ -66,13 +67,20 @@ class Ordering(NamedTuple):
         return lax.map(term, jnp.arange(n, dtype=jnp.int32)).sum(0).reshape(given.shape[:-1])
 
     def refit(self, model: Any, candidates: Array, kept: Array) -> "Ordering":
-        n, shares = candidates.shape[1], kept.astype(jnp.float32)
-        shares = jnp.broadcast_to(shares[:, None] / jnp.maximum(shares.sum(), 1), candidates.shape)
-        counts = jnp.zeros_like(self.weights).at[self._rows(candidates), candidates].add(shares)
-        edges = counts.at[candidates[:, -1], candidates[:, 0]].add(shares[:, 0])
-        edges = edges.at[:-1].add(_REVERSE * edges[:-1].T)
-        noise = model.change_rate(n) / n
-        return self._replace(weights=jnp.where(self.by_position, counts, edges) + noise)
+        n, votes = candidates.shape[1], kept.astype(jnp.int32)
+        counts = jnp.zeros_like(self.weights, jnp.int32)
+        counts = counts.at[self._rows(candidates), candidates].add(votes[:, None])
+        edges = counts.at[candidates[:, -1], candidates[:, 0]].add(votes).astype(jnp.float32)
+        edges = edges.at[:-1].add(product(_REVERSE, edges[:-1].T))
+        seen = jnp.where(self.by_position, counts.astype(jnp.float32), edges)
+        shares = quotient(seen, jnp.maximum(bits.count_of(kept), 1))
+        return self._replace(weights=shares + product(model.change_rate(n), 1 / n))
+
+
+def _whole(weights: Array, limit: int) -> Array:
+    """Whole numbers in about the same proportions, whose sum in each row is below `limit`."""
+    shares = quotient(weights, ordered_sum(weights, 1)[:, None])
+    return jnp.ceil(product(shares, 0.99 * limit))
 
 
 @functools.partial(jax.jit, static_argnames="count")
@@ -81,12 +89,17 @@ def _sample(ordering: Ordering, key: Array, count: int) -> Array:
     draws, items = bits.uniform(key, (n, count)), jnp.arange(n, dtype=jnp.int32)
     # A product with a triangle of ones is several times faster than a cumulative sum.
     triangle = jnp.triu(jnp.ones((n, n), jnp.float32)) if n <= 256 else None
+    # Sums of whole numbers are exact, in whatever order they are added.
+    if triangle is None:
+        weights = _whole(ordering.weights, 2**31).astype(jnp.int32)
+    else:
+        weights = _whole(ordering.weights, 2**24).astype(jnp.float32)
 
     def draw(carry: tuple[Array, Array], own: tuple[Array, Array]) -> tuple[Any, Array]:
         (last, left), (position, chance) = carry, own
-        offers = jnp.where(left, ordering.weights[ordering._row(position, last)], 0)
+        offers = jnp.where(left, weights[ordering._row(position, last)], 0)
         if triangle is None:
-            cumulative = jnp.cumsum(offers, 1)
+            cumulative = jnp.cumsum(offers, 1, jnp.int32).astype(jnp.float32)
         else:
             cumulative = jnp.matmul(offers, triangle, precision="highest")
         # The first item left whose share passes the draw; if rounding leaves none, the last.

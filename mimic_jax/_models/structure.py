@@ -4,6 +4,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from mimic_jax._batching import short_loop
+from mimic_jax._repeatable import quotient
 
 
 def grow(root: Array, gain: Array, *, branch: bool) -> tuple[Array, Array]:
@@ -38,7 +39,7 @@ def cluster(strength: Array, sizes: Array, most_states: int, least_strength: flo
 
     def offers(total: Array, members: Array, states: Array) -> Array:
         fits = (states[:, None] * states[None] <= most_states) & (index[:, None] < index[None])
-        return jnp.where(fits, total / (members[:, None] * members[None]), 0)
+        return jnp.where(fits, quotient(total, members[:, None] * members[None]), 0)
 
     def merge(carry: tuple[Array, ...]) -> tuple[Array, ...]:
         mean, block, total, members, states = carry

@@ -7,12 +7,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.special import entr
 
 from mimic_jax._arguments import as_count, as_key, variables_of
 from mimic_jax._batching import short_loop, varying_like
 from mimic_jax._models import bits
 from mimic_jax._models.evidence import Evidence, indicator_covariance
+from mimic_jax._repeatable import (
+    block_sums,
+    entropy_term,
+    ordered_sum,
+    product,
+    quotient,
+    running_sums,
+)
 from mimic_jax._spaces import Categorical
 
 
@@ -66,15 +73,15 @@ class Tables(NamedTuple):
 
     def refit(self, model: Any, candidates: Array, kept: Array) -> "Tables":
         n, contexts, size = self.probability.shape
-        total, columns = jnp.maximum(kept.sum(dtype=jnp.float32), 1), candidates.T
+        total, columns = jnp.maximum(bits.count_of(kept), 1), candidates.T
         values = jnp.arange(size, dtype=jnp.int32)[None, :, None]
         everyone = bits.pack((columns[:, None] == values).reshape(n * size, -1))
         words = everyone & bits.pack(kept[None])
-        marginal = bits.ones(words).reshape(n, size) / total
-        entropy = entr(marginal).sum(1)
+        marginal = quotient(bits.ones(words).reshape(n, size), total)
+        entropy = ordered_sum(entropy_term(marginal), 1)
 
         both = bits.pair_counts(words).astype(jnp.float32)
-        joint = entr(both / total).reshape(n, size, n, size).sum((1, 3))
+        joint = block_sums(entropy_term(quotient(both, total)), n)
         information = entropy[:, None] + entropy[None] - joint
         # One feature says all about a bit.
         covariance = functools.partial(
@@ -86,18 +93,17 @@ class Tables(NamedTuple):
         new = self._replace(parents=parents, order=order, evidence=evidence)
 
         rows = jnp.arange(n, dtype=jnp.int32)[:, None]
-        weights = jnp.broadcast_to(kept.astype(jnp.float32)[None], columns.shape)
-        counts = (
-            jnp.zeros((n, contexts * size), jnp.float32).at[rows, new._cells(columns)].add(weights)
-        )
+        votes = jnp.broadcast_to(kept.astype(jnp.int32)[None], columns.shape)
+        counts = jnp.zeros((n, contexts * size), jnp.int32).at[rows, new._cells(columns)].add(votes)
         # After a parent has been changed at random, the marginal is the best guide.
         change = model.change_rate(n)
-        counts = counts.reshape(n, contexts, size) + change * total / size * marginal[:, None]
+        guide = product(product(product(change, total), 1 / size), marginal)
+        counts = counts.reshape(n, contexts, size).astype(jnp.float32) + guide[:, None]
         choices = sizes.astype(jnp.float32)
-        noise = jnp.minimum(change * choices / jnp.maximum(choices - 1, 1), 1)
+        noise = jnp.minimum(quotient(product(change, choices), jnp.maximum(choices - 1, 1)), 1)
         noise, uniform = noise[:, None, None], _uniform(self.space.sizes)[:, None]
-        frequency = counts / counts.sum(2, keepdims=True)
-        return new._replace(probability=(1 - noise) * frequency + noise * uniform)
+        frequency = quotient(counts, ordered_sum(counts, 2)[:, :, None])
+        return new._replace(probability=product(1 - noise, frequency) + product(noise, uniform))
 
 
 def _uniform(sizes: tuple[int, ...]) -> Array:
@@ -109,10 +115,8 @@ def _uniform(sizes: tuple[int, ...]) -> Array:
 def _sample(tables: Tables, key: Array, count: int) -> Array:
     n = tables.space.n
     draws, strides = bits.uniform(key, (n, count)), tables._strides()
-    cumulative, last = (
-        jnp.cumsum(tables.probability, 2),
-        jnp.array(tables.space.sizes, jnp.int32) - 1,
-    )
+    cumulative = running_sums(tables.probability, 2)
+    last = jnp.array(tables.space.sizes, jnp.int32) - 1
 
     def draw(turn: Array, columns: Array) -> Array:
         i = tables.order[turn]

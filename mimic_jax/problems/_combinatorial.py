@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from mimic_jax._arguments import MAX_VARIABLES, as_key, as_numbers, as_scalar, as_size, is_traced
+from mimic_jax._repeatable import accurate_sum, ordered_sum, product
 from mimic_jax._spaces import Binary, Categorical, Permutation, Space
 
 _MAX_NODES = 10**6
@@ -114,8 +115,8 @@ class Knapsack(DataProblem):
     def _fitness(self, x: Array) -> Array:
         data = self.weights, self.values, self.capacity, x
         weights, values, capacity, x = (jnp.asarray(a, self._dtype) for a in data)
-        room = capacity - (x * weights).sum()
-        return jnp.where(room >= 0, (x * values).sum(), room)
+        room = capacity - accurate_sum(x * weights)
+        return jnp.where(room >= 0, accurate_sum(x * values), room)
 
 
 class KColoring(DataProblem):
@@ -183,8 +184,9 @@ class TSP(DataProblem):
 
     def _fitness(self, x: Array) -> Array:
         cities = jnp.asarray(self.cities)
-        distances = jnp.linalg.norm(cities[:, None] - cities[None], axis=-1)
-        return -distances[x, jnp.roll(x, 1)].sum()
+        offsets = cities.T[:, :, None] - cities.T[:, None]
+        distances = jnp.sqrt(ordered_sum(product(offsets, offsets), 0))
+        return -accurate_sum(distances[x, jnp.roll(x, 1)])
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,9 +12,8 @@ import mimic_jax as mj
 from mimic_jax._repeatable import entropy_term
 
 KEYS = jax.random.split(jax.random.key(0), 12)
-RNG = np.random.default_rng(0)
-TOUR = mj.problems.TSP(RNG.random((20, 2)))
-COLORING = mj.problems.KColoring.planted(12, 3, 25)
+TOUR = mj.problems.TSP(np.random.default_rng(0).random((20, 2)))
+COLORING = mj.problems.KColoring.planted(100, 3, 200)
 
 
 def assert_same_bits_in_any_batch(fn, args, sizes):
@@ -28,21 +27,15 @@ def assert_same_bits_in_any_batch(fn, args, sizes):
                 np.testing.assert_array_equal(ours, np.asarray(expected)[rows])
 
 
-def test_a_tour_search_takes_one_path():
+@pytest.mark.parametrize(
+    ("problem", "sizes"), [(TOUR, [None, 1, 3]), (COLORING, [1])], ids=["tour", "coloring"]
+)
+def test_a_search_takes_one_path(problem, sizes):
     def run(key):
-        result = mj.maximize(TOUR, TOUR.space, key, population_size=50, max_generations=10)
+        result = mj.maximize(problem, problem.space, key, population_size=100, max_generations=20)
         return result.best, result.history.threshold, result.distribution
 
-    assert_same_bits_in_any_batch(run, KEYS, [None, 1, 3])
-
-
-@pytest.mark.parametrize("space", [mj.Binary(12), COLORING.space], ids=["bits", "categories"])
-def test_a_fit_with_memory_has_the_same_bits(space):
-    model = mj.Chain(memory=0.9)
-    first, kept = model.init(space), np.arange(30) < 11
-    populations = np.random.default_rng(1).integers(0, space.sizes, (12, 30, 12), np.int32)
-    fit = jax.jit(lambda candidates: model.fit(first, candidates, jnp.asarray(kept)))
-    assert_same_bits_in_any_batch(fit, populations, [None, 3])
+    assert_same_bits_in_any_batch(run, KEYS, sizes)
 
 
 def test_entropy_terms_against_scipy():

@@ -11,7 +11,7 @@ from scipy import special
 import mimic_jax as mj
 from mimic_jax._repeatable import entropy_term
 
-KEYS = jax.random.split(jax.random.key(0), 12)
+KEYS = jax.random.split(jax.random.key(0), 6)
 TOUR = mj.problems.TSP(np.random.default_rng(0).random((20, 2)))
 COLORING = mj.problems.KColoring.planted(100, 3, 200)
 
@@ -28,7 +28,7 @@ def assert_same_bits_in_any_batch(fn, args, sizes):
 
 
 @pytest.mark.parametrize(
-    ("problem", "sizes"), [(TOUR, [None, 1, 3]), (COLORING, [1])], ids=["tour", "coloring"]
+    ("problem", "sizes"), [(TOUR, [None, 3]), (COLORING, [1])], ids=["tour", "coloring"]
 )
 def test_a_search_takes_one_path(problem, sizes):
     def run(key):

@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from jaxopt_models._arrays import matmul
 from jaxopt_models._batching import piece_size, varying_like
-from jaxopt_models._regression.shards import in_parts, joined, over_parts, part_count
+from jaxopt_models._shards import in_parts, joined, over_parts, part_count
 
 _ALIGNMENT = 64  # bytes
 

@@ -23,7 +23,7 @@ from jaxopt_models._regression.penalty import Penalty
 from jaxopt_models._regression.problem import Problem, standardize
 from jaxopt_models._regression.result import Fit
 from jaxopt_models._regression.scaling import column_ranges, find_scaling
-from jaxopt_models._regression.shards import part_count
+from jaxopt_models._shards import part_count
 from jaxopt_models._status import Status, first_status
 
 KINDS = "observed", "expected", "robust", "clustered"

@@ -20,8 +20,8 @@ from jaxopt_models._regression.data import Data
 from jaxopt_models._regression.groups import as_groups
 from jaxopt_models._regression.implicit import member_bytes
 from jaxopt_models._regression.result import Fit, check_batch_size, new_rows, observed_rows
-from jaxopt_models._regression.shards import on_any_mesh
 from jaxopt_models._regression.summary import Table, summarize
+from jaxopt_models._shards import on_any_mesh
 from jaxopt_models._status import (
     Indexable,
     Result,

@@ -24,7 +24,7 @@ from jaxopt_models._regression.families import (
     PoissonIdentity,
     poisson_family,
 )
-from jaxopt_models._regression.shards import on_any_mesh
+from jaxopt_models._shards import on_any_mesh
 from jaxopt_models._status import Status, first_failure, first_status, raise_if_invalid
 
 

@@ -19,7 +19,6 @@ from jaxopt_models._regression.penalty import NO_L1
 from jaxopt_models._regression.problem import standardize
 from jaxopt_models._regression.result import Fit
 from jaxopt_models._regression.scaling import Scaling
-from jaxopt_models._regression.shards import on_any_mesh
 from jaxopt_models._regression.solve import suits_sampling
 from jaxopt_models._regression.task import (
     Task,
@@ -28,6 +27,7 @@ from jaxopt_models._regression.task import (
     check_options,
     run_in_sequence,
 )
+from jaxopt_models._shards import on_any_mesh
 from jaxopt_models._status import is_concrete
 
 

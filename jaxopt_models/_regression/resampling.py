@@ -23,8 +23,8 @@ from jaxopt_models._regression.path import Grid, Path, as_path, follow
 from jaxopt_models._regression.problem import standardize
 from jaxopt_models._regression.result import Fit
 from jaxopt_models._regression.scaling import Scaling, column_ranges
-from jaxopt_models._regression.shards import on_any_mesh
 from jaxopt_models._regression.task import Task, as_task, check_fit_count, check_options, run
+from jaxopt_models._shards import on_any_mesh
 from jaxopt_models._status import Result, Status, StatusArray, first_status, is_concrete, is_traced
 
 

@@ -15,7 +15,7 @@ from jaxopt_models._regression.columns import Columns, check_order, read_columns
 from jaxopt_models._regression.data import Data, as_data, valid_responses, vectors_status
 from jaxopt_models._regression.families import Binomial, Family, Logistic, Model
 from jaxopt_models._regression.likelihood import linear_predictor
-from jaxopt_models._regression.shards import part_count
+from jaxopt_models._shards import part_count
 from jaxopt_models._status import (
     Indexable,
     Status,

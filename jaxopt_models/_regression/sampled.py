@@ -25,7 +25,7 @@ from jaxopt_models._regression.likelihood import total_log_density
 from jaxopt_models._regression.line_search import null_level
 from jaxopt_models._regression.penalty import Penalty
 from jaxopt_models._regression.scaling import Scaling, block_ranges, column_ranges, find_scaling
-from jaxopt_models._regression.shards import part_count
+from jaxopt_models._shards import part_count
 
 # Gradients come from an eighth of the sample, then from the sample, then from all the rows.
 _ROUGH, _SAMPLED, _EXACT = range(3)

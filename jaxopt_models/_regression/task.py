@@ -26,8 +26,8 @@ from jaxopt_models._regression.implicit import differentiable_solve
 from jaxopt_models._regression.penalty import NO_L1, Penalty, as_penalty
 from jaxopt_models._regression.result import Details, Fit
 from jaxopt_models._regression.sampled import Start
-from jaxopt_models._regression.shards import on_any_mesh
 from jaxopt_models._regression.solve import Solution
+from jaxopt_models._shards import on_any_mesh
 from jaxopt_models._status import Status, StatusArray, first_failure, first_status, is_traced
 
 

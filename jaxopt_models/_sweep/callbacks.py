@@ -1,5 +1,6 @@
 """What a sweep computes in Python. The trace shows only that it calls something."""
 
+import functools
 import hashlib
 import inspect
 from collections.abc import Iterator, Sequence
@@ -31,6 +32,8 @@ def _contents(value: Any, holders: tuple[int, ...] = ()) -> Iterator[Any]:
         members = entries.shape, entries.row, entries.col, entries.data
     elif isinstance(value, list | tuple):
         members = value
+    elif isinstance(value, functools.partial):
+        members = value.func, *value.args, *value.keywords.values()
     elif inspect.ismethod(value):
         members = value.__func__, value.__self__
     elif _is_ours(value) and inspect.isfunction(value):

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxopt_models._arrays import cast, differentiable_if, float_dtype, nan_unless
-from jaxopt_models._regression.shards import on_any_mesh
+from jaxopt_models._shards import on_any_mesh
 from jaxopt_models._status import Indexable, Status, StatusArray, first_status
 from jaxopt_models.layers._diagnosis import as_list, check_problem
 from jaxopt_models.layers._host import differentiable, on_host

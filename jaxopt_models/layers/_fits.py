@@ -18,9 +18,9 @@ from jaxopt_models._regression.families import Family, Logistic, PoissonIdentity
 from jaxopt_models._regression.fit import finish
 from jaxopt_models._regression.likelihood import usable_rows
 from jaxopt_models._regression.result import Fit
-from jaxopt_models._regression.shards import on_any_mesh
 from jaxopt_models._regression.solve import Solution
 from jaxopt_models._regression.task import Task, as_fit, as_task, checked
+from jaxopt_models._shards import on_any_mesh
 from jaxopt_models._status import Status, first_failure, first_status
 from jaxopt_models.layers._host import differentiable, on_host
 from jaxopt_models.layers._model_terms import ModelTerms

@@ -20,7 +20,7 @@ from jaxopt_models._preference.standard_form import (
     refilled,
 )
 from jaxopt_models._preference.utility import Utility
-from jaxopt_models._regression.shards import on_any_mesh
+from jaxopt_models._shards import on_any_mesh
 from jaxopt_models._status import Status, StatusArray, first_failure, raise_if_invalid
 from jaxopt_models.layers._convex_layer import ConvexLayer
 from jaxopt_models.layers._model_terms import ModelTerms

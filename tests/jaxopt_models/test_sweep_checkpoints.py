@@ -305,7 +305,7 @@ def test_a_layer_whose_problem_changes_few_runs_is_refused(tmp_path, monkeypatch
     def call(layer):
         return jm.sweep(layer, [0.0, 9.0, 1.0, 2.0], batch_size=2, checkpoint_dir=tmp_path)
 
-    # A layer may find another of several solutions, so its runs must not be redone and compared.
+    # The problem itself is compared, so no run is redone.
     monkeypatch.delattr(chunks.Chunks, "compute")
     used = capped(5)
     for layer in used, used, capped(5):

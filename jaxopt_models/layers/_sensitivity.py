@@ -59,14 +59,16 @@ def respond(
     The members are the diagonal blocks of one sparse system.
     """
     G, compliance = _cone_terms(program, at)
-    P, GA = program.P.matrix(data.P).tocoo(), (G @ program.A.matrix(data.A)).tocoo()
+    GA, starts = G @ program.A.matrix(data.A), program.unknowns * np.arange(len(dq))[:, None]
     unknowns, diagonal = dq.size, np.arange(dq.size + compliance.size)
-    entries = np.concatenate([P.data, GA.data, GA.data, np.zeros(unknowns), -compliance])
-    rows = np.concatenate([P.row, unknowns + GA.row, GA.col, diagonal])
-    columns = np.concatenate([P.col, GA.col, unknowns + GA.row, diagonal])
+    terms = diagonal[unknowns:].repeat(np.diff(GA.indptr))
+    entries = np.concatenate([data.P.ravel(), GA.data, GA.data, np.zeros(unknowns), -compliance])
+    rows = np.concatenate([(starts + program.P.rows).ravel(), terms, GA.indices, diagonal])
+    columns = np.concatenate([(starts + program.P.columns).ravel(), GA.indices, terms, diagonal])
     # The factorisation would refuse all the members for one that has overflowed.
     entries = np.nan_to_num(entries, posinf=1e300, neginf=-1e300)
     K = sparse.csc_array((entries, (rows, columns)), (len(diagonal),) * 2)
     rhs = np.concatenate([-dq.ravel(), G @ db.ravel()])
     step = _solve_balanced(K, np.where(diagonal < unknowns, 1, -1), rhs)
-    return step[:unknowns].reshape(dq.shape), -(step[unknowns:] @ G).reshape(db.shape)
+    dz = np.bincount(G.indices, G.data * step[unknowns:].repeat(np.diff(G.indptr)), db.size)
+    return step[:unknowns].reshape(dq.shape), -dz.reshape(db.shape)

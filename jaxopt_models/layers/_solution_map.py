@@ -26,6 +26,7 @@ class SolutionMap:
     ) -> None:
         self.program = program = ConeProgram(problem, parameters, variables)
         self._solver = Attempts(program)
+        self._gathering = program.recovery.T
         sizes = [parameter.size for parameter in parameters]
         signed = [parameter.is_nonneg() or parameter.is_nonpos() for parameter in parameters]
         signs = np.array([1 if parameter.is_nonneg() else -1 for parameter in parameters])
@@ -80,7 +81,7 @@ class SolutionMap:
     def pull(self, state: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         """The transpose of `push`."""
         program, (data, at) = self.program, self._linearized(state)
-        x, z = np.split(gradient @ program.recovery, [program.unknowns], axis=1)
+        x, z = np.split((self._gathering @ gradient.T).T, [program.unknowns], axis=1)
         q, b = respond(program, data, at, x, -z)
         A = program.A.outer(at.z, q) - program.A.outer(b, at.x)
         return program.pull(ConeData(program.P.outer(q, at.x), A, q, b))

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import psutil
 
 import jaxopt_models as jm
 import mimic_jax as mj
@@ -37,6 +38,13 @@ def search(seed: jax.Array) -> jax.Array:
 
 def swept(study: Study) -> Job:
     return Job(lambda: jm.sweep(study.fn, study.seeds, progress=False), len(study.seeds))
+
+
+def on_one_core(study: Study) -> Job:
+    """One device otherwise spreads its larger operations over all the cores."""
+    for thread in psutil.Process().threads():
+        os.sched_setaffinity(thread.id, {min(os.sched_getaffinity(0))})
+    return swept(study)
 
 
 def checkpointed(study: Study) -> Job:
@@ -87,6 +95,8 @@ CONTENDERS = [
     Contender("lax.map", "jax", mapped, 1),
     Contender("process pool", "jax", pooled, 1),
 ]
+if hasattr(os, "sched_setaffinity"):
+    CONTENDERS.append(Contender("sweep, 1 core", "jaxopt_models", on_one_core, 1))
 
 
 def _workload(name: str, what: str, fn: Any, runs: int, batch: int, contenders: list) -> Workload:

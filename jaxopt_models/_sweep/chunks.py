@@ -78,7 +78,9 @@ class Chunks:
         aim, limit = chunk_bytes()
         # XLA compiles a batch of one differently, and it then rounds unlike any larger batch.
         least = 2 if 2 * run_bytes(run) <= limit else 1
-        share = from_first(even_size(runs, max(min(aim // run_bytes(run), most), least)))
+        # With only a few runs, it leaves a device's spare cores idle.
+        usual = max(aim // run_bytes(run), min(limit // (4 * run_bytes(run)), 16))
+        share = from_first(even_size(runs, max(min(usual, most), least)))
         rows = [
             jax.ShapeDtypeStruct(
                 (share * self._split.num_devices, *t.shape), t.dtype, sharding=self._split

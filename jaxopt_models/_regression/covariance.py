@@ -145,6 +145,7 @@ def wald(fit: Fit, rows: Data, clusters: Array | None, kind: str) -> Wald:
         (singular | ~jnp.isfinite(middle).all(), Status.NO_INFORMATION),
     )
     valid = (code == Status.SOLVED) | ((code == Status.SEPARATED) & ~singular)
+    freedom = nan_unless(caveat != Status.CONSTRAINED, freedom)  # a layer can tie coefficients
     saturated = (weights * family.saturated(problem.y)).sum()
     return Wald(
         jax.vmap(scaling.restore)(root),

@@ -201,7 +201,9 @@ def test_frames_trials_and_large_data():
 def test_inference_refuses_a_constrained_fit():
     X, y = simulate("logit")
     fit = LogisticLayer(constraints=lambda coef, _: [coef >= 0])(X, y)
-    assert jm.infer(fit, X, y).status == Status.CONSTRAINED
+    inference = jm.infer(fit, X, y)
+    assert inference.status == Status.CONSTRAINED
+    assert np.isnan([inference.aic, *inference.standard_errors]).all()
 
 
 @pytest.mark.parametrize(

@@ -44,6 +44,17 @@ class SolutionMap:
         values = (self.program.recovery @ np.hstack(solution[:2]).T).T
         return Solved(values, np.hstack([theta, *solution]), code)
 
+    def _least_weight(self, data: ConeData, at: ConeSolution) -> np.ndarray:
+        """One that stands out from the solver's error, and not from the objective."""
+        x = np.abs(at.x)
+        costs = np.abs(data.q) + self.program.P.times(np.abs(data.P), x)
+        # A prohibitive cost, on a variable that is 0, says nothing of the objective's size.
+        paid = (costs * x).max(1) / np.maximum(x.max(1), np.finfo(float).tiny)
+        smallest = np.abs(data.q).min(1, initial=np.inf, where=data.q != 0)
+        size = np.where(paid > 0, np.maximum(paid, np.minimum(smallest, 1)), 1)
+        error = np.abs((at.s * at.z).sum(1)) / max(self.program.rows, 1)
+        return (size * np.clip(np.sqrt(error / size), 1e-7, 1e-3))[:, None]
+
     def _linearized(self, state: np.ndarray) -> tuple[ConeData, ConeSolution]:
         """The problem and solution to differentiate at.
 
@@ -55,11 +66,7 @@ class SolutionMap:
         absent = (theta == 0) & (self._weight_units != 0)[None]
         if not absent.any():
             return data, at
-        size = np.abs(np.hstack([data.P, data.q])).max(1, keepdims=True)
-        size = np.where(size > 0, size, 1)
-        # The weight must stand out from the solver's error, and not from the objective.
-        error = np.abs((at.s * at.z).sum(1, keepdims=True)) / max(self.program.rows, 1)
-        least = size * np.clip(np.sqrt(error / size), 1e-7, 1e-3)
+        least = self._least_weight(data, at)
         forces = self.program.A.sum_columns(np.abs(data.A * at.z[:, self.program.A.rows]))
         absent &= (forces < least) @ self.program.costs > 0
         if (members := np.flatnonzero(absent.any(1))).size:

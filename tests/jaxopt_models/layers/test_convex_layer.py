@@ -128,6 +128,14 @@ def test_one_large_entry_costs_the_others_no_digits(projection, large):
     np.testing.assert_allclose(np.diag(jacobian), [0, 0.5, 0.5, 0, 0], atol=1e-6)
 
 
+def test_a_cost_of_zero_beside_prohibitive_ones():
+    x, costs = cp.Variable(5), cp.Parameter(5, nonneg=True)
+    problem = cp.Problem(cp.Minimize(costs @ x + cp.sum_squares(x)), [x >= 0, cp.sum(x) == 1])
+    layer = ConvexLayer(problem, [costs], [x])
+    gradient = jax.grad(lambda costs: layer(costs).values[0][0])(jnp.array([0, 0.5, 1e9, 1e9, 1e9]))
+    np.testing.assert_allclose(gradient, [-0.25, 0.25, 0, 0, 0], atol=1e-5)
+
+
 def test_a_huge_bound_is_no_bound():
     x, upper = cp.Variable(3), cp.Parameter()
     problem = cp.Problem(cp.Minimize(cp.sum_squares(x - [1, -1, 0.01])), [x >= 0, x <= upper])

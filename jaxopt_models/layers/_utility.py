@@ -33,9 +33,6 @@ MAX_BASKETS = 200
 # their range. A smaller cost is lost in the solver's tolerance.
 _SLOPE_COST = 1e-3
 
-# For pairs that were not stated. A mask would cost CVXPY memory in the fourth power of the baskets.
-_NO_LIMIT = 1e30
-
 
 def _linear_program(terms: ModelTerms, count: int, goods: int) -> tuple[ConvexLayer, bool]:
     """The layer, and whether it takes 1 / width last.
@@ -46,6 +43,8 @@ def _linear_program(terms: ModelTerms, count: int, goods: int) -> tuple[ConvexLa
     slopes, floor = cp.Variable((count, goods), nonneg=True), cp.Variable()
     points, per_width = cp.Parameter((count, goods)), cp.Parameter((1, goods))
     margins = cp.Parameter((count, count))
+    # As one matrix, CVXPY would need memory in the fourth power of the number of baskets.
+    stated = [cp.Parameter(count) for _ in range(count)]
     penalty, constraints = terms.of(values, subgradients)
     used = cp.Problem(cp.Minimize(penalty), constraints).variables()
     # Subgradients in the user's units can be huge, so they are left out if they can be.
@@ -55,13 +54,16 @@ def _linear_program(terms: ModelTerms, count: int, goods: int) -> tuple[ConvexLa
     rises = slopes @ points.T - cp.sum(cp.multiply(slopes, points), 1, keepdims=True)
     constraints += [
         gaps + rises + np.eye(count) >= 0,  # concavity, with room where a basket meets itself
-        gaps >= margins,
+        cp.vstack([cp.multiply(row, values[i] - values) for i, row in enumerate(stated)])
+        >= margins,
         values <= 0,
         values >= floor,
     ]
     cost = cp.mean(values - floor) - floor + _SLOPE_COST * cp.sum(slopes) / count
     problem = cp.Problem(cp.Minimize(cost + penalty), constraints)
-    layer = ConvexLayer(problem, [points, margins, *terms.parameters, *links], [values, slopes])
+    layer = ConvexLayer(
+        problem, [points, margins, *stated, *terms.parameters, *links], [values, slopes]
+    )
     return layer, bool(links)
 
 
@@ -75,8 +77,8 @@ def _fit(
     width = jnp.where(width > 0, width, 1)
     margins = all_pairs(prefs).table(len(baskets))
     stated = (margins > 0) | ((margins == 0) & ~jnp.eye(len(baskets), dtype=bool))
-    margins = jnp.where(stated, margins, -_NO_LIMIT)
-    result = layer((baskets - low) / width, margins, *extras, *[1 / width] * linked)
+    table = jnp.where(stated, margins, -1), *stated.astype(baskets.dtype)
+    result = layer((baskets - low) / width, *table, *extras, *[1 / width] * linked)
     code = first_failure(code, result.status.code)
     if not terms.are_given:
         code = jnp.where(code == Status.INFEASIBLE, jnp.int32(Status.INCONSISTENT), code)

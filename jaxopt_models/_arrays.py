@@ -18,6 +18,10 @@ def _culprits(frame: Any) -> str:
     return f" (see the columns {', '.join(others)})" if others else ""
 
 
+def is_key(dtype: Any) -> bool:
+    return jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
+
+
 def as_array(name: str, value: Any) -> AnyArray:
     """A real array from an array, list, series or frame. Missing values become NaN.
 
@@ -26,7 +30,7 @@ def as_array(name: str, value: Any) -> AnyArray:
     if value is None:
         raise ValueError(f"{name} must hold real numbers, but is None.")
     if isinstance(value, Array):
-        if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+        if is_key(value.dtype):
             raise ValueError(f"{name} must hold real numbers, but is a random key.")
         array: AnyArray = value
     elif isinstance(value, np.ma.MaskedArray):
@@ -101,7 +105,7 @@ def as_key(key: Any) -> Array:
     """One typed random key, from that or an old-style key."""
     if getattr(key, "dtype", None) == np.uint32 and key.shape == (2,):
         return jax.random.wrap_key_data(key)
-    if not (isinstance(key, Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)) or key.ndim:
+    if not (isinstance(key, Array) and is_key(key.dtype)) or key.ndim:
         raise ValueError("key must be one JAX random key, such as jax.random.key(0).")
     return key
 

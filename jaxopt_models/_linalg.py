@@ -81,6 +81,7 @@ if SPLITS_BATCHES:  # later releases of JAX are free to change these tables
 
 cho_solve = _guarded(lambda factor, b, *, lower: jax.scipy.linalg.cho_solve((factor, lower), b))
 cholesky = _guarded(lax.linalg.cholesky)
+eigvalsh = _guarded(jnp.linalg.eigvalsh)
 inv = _guarded(jnp.linalg.inv)
 pinv = _guarded(jnp.linalg.pinv)
 qr_triangle = _guarded(lambda matrix: jnp.linalg.qr(matrix, mode="r"))

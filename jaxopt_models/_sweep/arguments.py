@@ -6,8 +6,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxopt_models._arrays import as_array
-from jaxopt_models._sweep.host import is_key, to_host, wrap
+from jaxopt_models._arrays import as_array, is_key
+from jaxopt_models._sweep.host import to_host, wrap
 
 
 def named_leaves(root: str, tree: Any) -> dict[str, Any]:

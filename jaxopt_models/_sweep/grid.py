@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxopt_models._arrays import as_count
+from jaxopt_models._arrays import as_count, is_key
 from jaxopt_models._sweep.folder import as_folder, different, locked, write_manifest
 from jaxopt_models._sweep.frames import import_pandas, table_columns, table_row
 from jaxopt_models._sweep.host import checksum
@@ -68,7 +68,7 @@ def _as_seeds(seeds: Any) -> np.ndarray:
     if isinstance(seeds, Sized) and len(seeds) > MAX_ROWS:
         raise ValueError(f"seeds may be at most {MAX_ROWS:,}. Use sweep for more.")
     message = "seeds must be a count, or a list of distinct integers from 0 to 2**32 - 1."
-    if isinstance(seeds, jax.Array) and seeds.dtype.name.startswith("key"):
+    if isinstance(seeds, jax.Array) and is_key(seeds.dtype):
         raise ValueError(message)
     seeds = np.asarray(seeds)
     if seeds.ndim != 1 or seeds.dtype.kind not in "iu" or not seeds.size:

@@ -10,13 +10,10 @@ import numpy as np
 from jax import Array
 from jax.experimental import multihost_utils
 
+from jaxopt_models._arrays import is_key
 from jaxopt_models._limits import host_memory
 
 _ALIGNMENT = 64  # XLA shares memory that starts on such a boundary, and copies any other
-
-
-def is_key(dtype: Any) -> bool:
-    return jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
 
 
 def unwrap(leaf: Any) -> Any:

@@ -8,7 +8,8 @@ import jax
 from jax.extend.core import Literal
 from jax.extend.core.primitives import jit_p
 
-from jaxopt_models._sweep.host import is_key, unwrap, wrap
+from jaxopt_models._arrays import is_key
+from jaxopt_models._sweep.host import unwrap, wrap
 from jaxopt_models._sweep.identity import Identity, identify
 
 _LARGE = 2**14  # bytes

@@ -57,6 +57,9 @@ class Pattern:
     def times(self, entries: np.ndarray, vector: np.ndarray) -> np.ndarray:
         return self.sum_rows(entries * vector[:, self.columns])
 
+    def transpose_times(self, entries: np.ndarray, vector: np.ndarray) -> np.ndarray:
+        return self.sum_columns(entries * vector[:, self.rows])
+
     def largest_in_rows(self, entries: np.ndarray) -> np.ndarray:
         padded = np.hstack([np.abs(entries), np.zeros((len(entries), 1))])
         return np.maximum.reduceat(padded, self.offsets, 1)[:, :-1] * (np.diff(self.offsets) > 0)

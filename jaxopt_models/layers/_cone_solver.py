@@ -58,9 +58,8 @@ def find_units(program: ConeProgram, data: ConeData, largest: float) -> Units:
         return np.where(size > 0, np.minimum(size, largest), 1)
 
     rows = program.A.largest_in_rows(data.A)
-    if (
-        program.cones.is_curved
-    ):  # a row that is scaled down loses digits, which only `refine` restores
+    if program.cones.is_curved:
+        # A row that is scaled down loses digits, which only `refine` restores.
         rows = np.minimum(rows, largest)
     rows = np.where(program.cones.is_linear & (rows > 0), rows, 1)
     P, q = _largest(data.P), _largest(data.q)

@@ -6,9 +6,10 @@ from typing import Any
 import cvxpy as cp
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxopt_models._arrays import AnyArray, as_array
+from jaxopt_models._linalg import eigvalsh
 from jaxopt_models._status import Status, is_concrete
 
 
@@ -78,7 +79,7 @@ def _requirements(parameter: cp.Parameter, array: Array) -> Iterator[tuple[str, 
         yield "symmetric", jnp.abs(array - array.mT) <= 1000 * rounding
         for name, word, sign in ("PSD", "positive", 1), ("NSD", "negative", -1):
             if attributes[name]:
-                spectrum = sign * jnp.linalg.eigvalsh(array)[..., None]
+                spectrum = sign * eigvalsh(lax.stop_gradient(array))[..., None]
                 yield f"{word} semidefinite", spectrum >= -10 * array.shape[-1] * rounding
 
 

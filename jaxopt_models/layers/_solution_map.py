@@ -67,7 +67,7 @@ class SolutionMap:
         if not absent.any():
             return data, at
         least = self._least_weight(data, at)
-        forces = self.program.A.sum_columns(np.abs(data.A * at.z[:, self.program.A.rows]))
+        forces = self.program.A.transpose_times(np.abs(data.A), np.abs(at.z))
         absent &= (forces < least) @ self.program.costs > 0
         if (members := np.flatnonzero(absent.any(1))).size:
             nudged = self.program.data((theta + absent * least * self._weight_units)[members])
@@ -81,7 +81,7 @@ class SolutionMap:
     def push(self, state: np.ndarray, d_theta: np.ndarray) -> np.ndarray:
         """The change in the values for a change in θ."""
         program, (data, at), d = self.program, self._linearized(state), self.program.push(d_theta)
-        dq = d.q + program.P.times(d.P, at.x) + program.A.sum_columns(d.A * at.z[:, program.A.rows])
+        dq = d.q + program.P.times(d.P, at.x) + program.A.transpose_times(d.A, at.z)
         dx, minus_dz = respond(program, data, at, dq, d.b - program.A.times(d.A, at.x))
         return np.hstack([dx, -minus_dz]) @ program.recovery.T
 

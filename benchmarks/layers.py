@@ -26,33 +26,32 @@ def ordered(coef: Any, _: Any) -> list:
     return [coef[1:] >= coef[:-1]]
 
 
+def pose_regression(link: str, constraints: Any, rows: int, columns: int) -> tuple:
+    import cvxpy as cp
+
+    coef, intercept, eta = cp.Variable(columns), cp.Variable(), cp.Variable(rows)
+    X, y = cp.Parameter((rows, columns)), cp.Parameter(rows, nonneg=True)
+    loss = cp.sum(cp.logistic(eta)) - y @ eta if link == "logit" else cp.sum(eta) - y @ cp.log(eta)
+    added = constraints(coef, intercept) if constraints else []
+    return cp.Problem(cp.Minimize(loss), [eta == X @ coef + intercept, *added]), [X, y], coef
+
+
 def regression(link: str, constraints: Any, rows: int, fits: int, scale: float) -> Case:
     _, X, y = simulate(link, fits, rows, 10, np.float64, scale)
+    return Case(partial(pose_regression, link, constraints, rows, 10), (X, y), link, constraints)
 
-    def pose() -> tuple:
-        import cvxpy as cp
 
-        coef, intercept, eta = cp.Variable(10), cp.Variable(), cp.Variable(rows)
-        X, y = cp.Parameter((rows, 10)), cp.Parameter(rows, nonneg=True)
-        if link == "logit":
-            loss = cp.sum(cp.logistic(eta)) - y @ eta
-        else:
-            loss = cp.sum(eta) - y @ cp.log(eta)
-        added = constraints(coef, intercept) if constraints else []
-        return cp.Problem(cp.Minimize(loss), [eta == X @ coef + intercept, *added]), [X, y], coef
+def pose_least_squares(rows: int, columns: int) -> tuple:
+    import cvxpy as cp
 
-    return Case(pose, (X, y), link, constraints)
+    x, A, b = cp.Variable(columns), cp.Parameter((rows, columns)), cp.Parameter(rows)
+    return cp.Problem(cp.Minimize(cp.sum_squares(A @ x - b)), [x >= 0, sum(x) == 1]), [A, b], x
 
 
 def least_squares(members: int, scale: float) -> Case:
-    def pose() -> tuple:
-        import cvxpy as cp
-
-        x, A, b = cp.Variable(20), cp.Parameter((30, 20)), cp.Parameter(30)
-        return cp.Problem(cp.Minimize(cp.sum_squares(A @ x - b)), [x >= 0, sum(x) == 1]), [A, b], x
-
     rng, members = np.random.default_rng(0), batch_size(members, scale)
-    return Case(pose, (rng.normal(size=(members, 30, 20)), rng.normal(size=(members, 30))))
+    arrays = rng.normal(size=(members, 30, 20)), rng.normal(size=(members, 30))
+    return Case(partial(pose_least_squares, 30, 20), arrays)
 
 
 def capped_softmax(members: int, scale: float) -> Case:
@@ -92,14 +91,17 @@ def convex_layer(case: Case) -> Job:
     return job(lambda *arrays: layer(*arrays).values[0], case)
 
 
-def raw_layer(tolerance: float, case: Case) -> Job:
+def cvxpylayers_layer(problem: Any, parameters: list, variable: Any, tolerance: float) -> Callable:
     from cvxpylayers.jax import CvxpyLayer
 
-    problem, parameters, variable = case.pose()
     tolerances = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), tolerance)
     settings = {"solver": "ipm", "ipm_settings": tolerances}
     layer = CvxpyLayer(problem, parameters, [variable], solver_args=settings)
-    return job(lambda *arrays: layer(*arrays)[0], case)
+    return lambda *arrays: layer(*arrays)[0]
+
+
+def raw_layer(tolerance: float, case: Case) -> Job:
+    return job(cvxpylayers_layer(*case.pose(), tolerance), case)
 
 
 NATIVE = Contender("jaxopt_models", "jaxopt_models", native)

@@ -20,19 +20,19 @@ class Search(NamedTuple):
     populations: int
 
 
+def our_best_fitness(problem: Any, population_size: int, generations: int, key: Any) -> jax.Array:
+    return mj.maximize(
+        problem,
+        problem.space,
+        key,
+        population_size=population_size,
+        keep_fraction=KEEP_FRACTION,
+        max_generations=generations,
+    ).best_fitness
+
+
 def ours(search: Search) -> Job:
-    problem = search.problem
-
-    def best_fitness(key: jax.Array) -> jax.Array:
-        return mj.maximize(
-            problem,
-            problem.space,
-            key,
-            population_size=search.population_size,
-            keep_fraction=KEEP_FRACTION,
-            max_generations=GENERATIONS,
-        ).best_fitness
-
+    best_fitness = partial(our_best_fitness, search.problem, search.population_size, GENERATIONS)
     keys = jax.random.split(jax.random.key(0), search.populations)
     return Job(partial(jax.jit(jax.vmap(best_fitness)), keys), search.populations * GENERATIONS)
 
@@ -49,26 +49,27 @@ def _mlrose_problem(problem: Any) -> Any:
     return mlrose_ky.DiscreteOpt(n, mlrose_ky.FourPeaks(t_pct=problem.threshold / n))
 
 
-def mlrose(search: Search) -> Job:
+def mlrose_best_fitness(problem: Any, population_size: int, generations: int) -> float:
     import mlrose_ky
 
-    def run() -> list[float]:
-        problem = _mlrose_problem(search.problem)
-        problem.set_mimic_fast_mode(True)
-        _, best, curve = mlrose_ky.mimic(
-            problem,
-            pop_size=search.population_size,
-            keep_pct=KEEP_FRACTION,
-            max_attempts=GENERATIONS,
-            max_iters=GENERATIONS,
-            curve=True,
-            random_state=1,
-        )
-        if len(curve) != GENERATIONS:
-            raise RuntimeError(f"mlrose-ky ran {len(curve)} generations, not {GENERATIONS}.")
-        return [best * problem.get_maximize()]
+    problem = _mlrose_problem(problem)
+    problem.set_mimic_fast_mode(True)
+    _, best, curve = mlrose_ky.mimic(
+        problem,
+        pop_size=population_size,
+        keep_pct=KEEP_FRACTION,
+        max_attempts=generations,
+        max_iters=generations,
+        curve=True,
+        random_state=1,
+    )
+    if len(curve) != generations:
+        raise RuntimeError(f"mlrose-ky ran {len(curve)} generations, not {generations}.")
+    return best * problem.get_maximize()
 
-    return Job(run, GENERATIONS)
+
+def mlrose(search: Search) -> Job:
+    return Job(partial(mlrose_best_fitness, *search[:2], GENERATIONS), GENERATIONS)
 
 
 def best_found(ours: np.ndarray, theirs: np.ndarray) -> str:

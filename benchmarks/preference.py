@@ -42,14 +42,19 @@ def simulate(consumers: int, count: int, goods: int, lp_queries: int, scale: flo
     return _ranked(np.random.default_rng(0).random(shape, np.float32).astype(float), lp_queries)
 
 
-def sparse(count: int, goods: int, _scale: float, noise: float = 0) -> Consumers:
+def judged_pairs(rng: np.random.Generator, baskets: np.ndarray, noise: float) -> np.ndarray:
     """Two random pairs a basket, each judged with some noise."""
-    rng = np.random.default_rng(0)
-    baskets = rng.random((count, goods), np.float32).astype(float)
+    count = len(baskets)
     first = rng.integers(count, size=2 * count)
     pairs = np.column_stack([first, (first + rng.integers(1, count, 2 * count)) % count])
-    scores = np.sqrt(baskets).sum(1)[pairs] + rng.normal(0, noise, pairs.shape)
-    strict = np.where(np.diff(scores) > 0, pairs[:, ::-1], pairs)
+    scores = np.sqrt(baskets, dtype=float).sum(1)[pairs] + rng.normal(0, noise, pairs.shape)
+    return np.where(np.diff(scores) > 0, pairs[:, ::-1], pairs)
+
+
+def sparse(count: int, goods: int, _scale: float, noise: float = 0) -> Consumers:
+    rng = np.random.default_rng(0)
+    baskets = rng.random((count, goods), np.float32).astype(float)
+    strict = judged_pairs(rng, baskets, noise)
     return Consumers(baskets[None], strict[None], np.full(goods, 0.5), 10)
 
 

@@ -1,4 +1,4 @@
-"""What is built on fits: lasso paths, cross-validation, the bootstrap and standard errors."""
+"""What is built on fits: lasso paths, cross-validation and the bootstrap."""
 
 from functools import partial
 from typing import Any
@@ -7,26 +7,23 @@ import jax
 import numpy as np
 
 import jaxopt_models as jm
-from benchmarks.regression import (
-    LOOPED_FITS,
-    PLAIN,
-    SMALL,
-    Data,
-    fit_workload,
-    looped,
-    statsmodels_fit,
-)
+from benchmarks.regression import LOOPED_FITS, PLAIN, Data, statsmodels_fit
 from benchmarks.workload import Contender, Job, Workload, largest_difference
 
 FOLDS, REPLICATES = 5, 1000
 
 
-def sparse_model(rows: int, columns: int, correlation: float, _scale: float) -> Data:
-    """Normal columns, each correlated with the one before. One in five has an effect."""
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(rows, columns))
-    for j in range(1, columns):
+def correlate(X: np.ndarray, correlation: float) -> np.ndarray:
+    """Independent normal columns, each made to correlate with the one before."""
+    for j in range(1, X.shape[1]):
         X[:, j] = correlation * X[:, j - 1] + (1 - correlation**2) ** 0.5 * X[:, j]
+    return X
+
+
+def sparse_model(rows: int, columns: int, correlation: float, _scale: float) -> Data:
+    """One column in five has an effect."""
+    rng = np.random.default_rng(0)
+    X = correlate(rng.normal(size=(rows, columns)), correlation)
     coef = rng.normal(0, 0.3, columns) * (rng.random(columns) < 0.2)
     return Data("logit", X, (rng.logistic(X @ coef) > 0).astype(float))
 
@@ -35,19 +32,21 @@ def _penalties(data: Data, smallest: float) -> np.ndarray:
     return abs((data.y - data.y.mean()) @ data.X).max() * np.geomspace(1, smallest, 100)
 
 
-def our_path(smallest: float, data: Data) -> Job:
-    l1 = _penalties(data, smallest)
-    return Job(lambda: jm.fit_path(data.X, data.y, link="logit", l1=l1).fits.coef, 1)
+def our_path(X: Any, y: Any, l1: Any) -> jax.Array:
+    return jm.fit_path(X, y, link="logit", l1=l1).fits.coef
 
 
-def glum_path(smallest: float, data: Data) -> Job:
+def glum_path(X: np.ndarray, y: np.ndarray, l1: np.ndarray) -> np.ndarray:
     import glum
 
-    alpha = _penalties(data, smallest) / len(data.y)
     model = glum.GeneralizedLinearRegressor(
-        family="binomial", l1_ratio=1, alpha=list(alpha), alpha_search=True
+        family="binomial", l1_ratio=1, alpha=(l1 / len(y)).tolist(), alpha_search=True
     )
-    return Job(lambda: model.fit(data.X, data.y).coef_path_, 1)
+    return model.fit(X, y).coef_path_
+
+
+def penalized(solve: Any, smallest: float, data: Data) -> Job:
+    return Job(partial(solve, data.X, data.y, _penalties(data, smallest)), 1)
 
 
 def our_scores(data: Data) -> Job:
@@ -56,17 +55,17 @@ def our_scores(data: Data) -> Job:
     return Job(lambda: jm.cross_validate(data.X, data.y, key, groups=groups, **options).score, 1)
 
 
-def glum_scores(data: Data) -> Job:
+def glum_cross_validation(X: np.ndarray, y: np.ndarray, l1: np.ndarray) -> np.ndarray:
     import glum
     from sklearn.model_selection import PredefinedSplit
 
     model = glum.GeneralizedLinearRegressorCV(
         family="binomial",
         l1_ratio=1,
-        alphas=_penalties(data, 1e-3) / len(data.y),
-        cv=PredefinedSplit(np.arange(len(data.y)) % FOLDS),
+        alphas=l1 / len(y),
+        cv=PredefinedSplit(np.arange(len(y)) % FOLDS),
     )
-    return Job(lambda: -model.fit(data.X, data.y).deviance_path_.mean((0, 1)) / 2, 1)
+    return -model.fit(X, y).deviance_path_.mean((0, 1)) / 2
 
 
 def our_bootstrap(data: Data) -> Job:
@@ -86,16 +85,6 @@ def statsmodels_bootstrap(data: Data) -> Job:
     return Job(run, LOOPED_FITS)
 
 
-def our_errors(_link: str, X: np.ndarray, y: np.ndarray) -> np.ndarray:
-    return np.asarray(jm.infer(jm.fit_logistic(X, y), X, y).standard_errors)
-
-
-def statsmodels_errors(_link: str, X: np.ndarray, y: np.ndarray) -> np.ndarray:
-    import statsmodels.api as sm
-
-    return sm.Logit(y, np.column_stack([np.ones(len(y)), X])).fit(disp=False).bse
-
-
 def _workload(name: str, unit: str, model: tuple, ours: Any, peer: str, theirs: Any) -> Workload:
     contenders = [PLAIN._replace(prepare=ours), Contender(peer.partition(".")[0], peer, theirs)]
     description = "logit link, {:,} × {}, correlation {}, float64, one plain call".format(*model)
@@ -104,20 +93,22 @@ def _workload(name: str, unit: str, model: tuple, ours: Any, peer: str, theirs: 
 
 
 def _path(name: str, correlation: float, smallest: float) -> Workload:
-    ours, theirs = partial(our_path, smallest), partial(glum_path, smallest)
+    ours, theirs = (partial(penalized, solve, smallest) for solve in (our_path, glum_path))
     return _workload(name, "path", (10_000, 200, correlation), ours, "glum", theirs)
 
 
-ERRORS = [
-    PLAIN._replace(prepare=partial(looped, our_errors)),
-    Contender("statsmodels", "statsmodels.api", partial(looped, statsmodels_errors)),
-]
 WORKLOADS = [
     _path("lasso-path", 0, 1e-3),
     _path("lasso-path-sparse", 0.8, 0.05),
-    _workload("cross-validation", "search", (2000, 50, 0.5), our_scores, "glum", glum_scores),
+    _workload(
+        "cross-validation",
+        "search",
+        (2000, 50, 0.5),
+        our_scores,
+        "glum",
+        partial(penalized, glum_cross_validation, 1e-3),
+    ),
     _workload(
         "bootstrap", "fit", (1000, 10, 0.5), our_bootstrap, "statsmodels.api", statsmodels_bootstrap
     ),
-    fit_workload("standard-errors", "logit", "plain calls, fit included", ERRORS, SMALL),
 ]

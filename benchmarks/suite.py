@@ -2,6 +2,8 @@
 
 import importlib
 
+import jax
+
 from benchmarks import layers, mimic, preference, regression, resampling, sweep
 from benchmarks.workload import measure
 
@@ -13,4 +15,7 @@ def measure_by_name(name: str, index: int, scale: float, seconds: float) -> dict
     workload = WORKLOADS[name]
     contender = workload.contenders[index]
     importlib.import_module(contender.module)  # an import is not compile time
-    return measure(workload, contender, scale, seconds)
+    jax.config.update("jax_enable_x64", workload.float64)
+    if contender.cpu_devices is not None:
+        jax.config.update("jax_num_cpu_devices", contender.cpu_devices)
+    return measure(contender.prepare(workload.make_data(scale)), seconds)

@@ -41,13 +41,17 @@ def batch_size(usual: int, scale: float) -> int:
     return max(round(usual * scale), 1)
 
 
+def largest_gap(ours: np.ndarray, theirs: np.ndarray) -> float:
+    finite = np.isfinite(ours) & np.isfinite(theirs)
+    return (np.abs(ours[finite] - theirs[finite]) / (1 + np.abs(ours[finite]))).max(initial=0)
+
+
 def largest_difference(ours: np.ndarray, theirs: np.ndarray) -> str:
     """Over the leading members, since a slow peer solves only those."""
     ours = ours[: len(theirs)]
     finite = np.isfinite(ours) & np.isfinite(theirs)
-    gap = np.abs(ours[finite] - theirs[finite]) / (1 + np.abs(ours[finite]))
     unlike = ~np.isclose(ours[~finite], theirs[~finite], equal_nan=True)
-    text = f"within {gap.max(initial=0):.0e}"
+    text = f"within {largest_gap(ours, theirs):.0e}"
     return text + f"; {unlike.sum()} finite in only one" if unlike.any() else text
 
 
@@ -63,13 +67,9 @@ def _with_peak_memory(work: Callable[[], Any]) -> tuple[Any, int]:
     return future.result(), peak - before
 
 
-def measure(workload: Workload, contender: Contender, scale: float, seconds: float) -> dict:
-    """Call this in a fresh process, so that nothing is compiled and no memory has been used."""
-    jax.config.update("jax_enable_x64", workload.float64)
-    if contender.cpu_devices is not None:
-        jax.config.update("jax_num_cpu_devices", contender.cpu_devices)
+def measure(job: Job, seconds: float) -> dict:
+    """Compile time and memory mean something only in a fresh process."""
     device = jax.devices()[0]
-    job = contender.prepare(workload.make_data(scale))
 
     def timed() -> tuple[float, Any]:
         start = time.perf_counter()
@@ -84,8 +84,7 @@ def measure(workload: Workload, contender: Contender, scale: float, seconds: flo
     return {
         "seconds_per_unit": min(times) / job.units,
         "first_call_extra_seconds": max(first - min(times), 0),
-        "peak_host_bytes": peak,
-        "peak_device_bytes": (device.memory_stats() or {}).get("peak_bytes_in_use"),
+        "peak_bytes": (device.memory_stats() or {}).get("peak_bytes_in_use", peak),
         "device": device.device_kind,
         "answer": np.asarray(answer, float),
     }

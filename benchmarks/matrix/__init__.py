@@ -1,0 +1,1 @@
+"""Every feature through every interface, in both precisions and at three sizes."""

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxopt_models._batching import varying_like
+from jaxopt_models._batching import varying_like, when
 
 
 def _expanded(key: Array, mean: Array, variance: Array, skew: Array | float) -> Array:
@@ -13,12 +13,38 @@ def _expanded(key: Array, mean: Array, variance: Array, skew: Array | float) -> 
     return jnp.round(mean + jnp.sqrt(variance) * z + skew * (z**2 - 1) / 6)
 
 
-@jax.jit
+def _by_inversion(key: Array, mean: Array) -> Array:
+    """Poisson counts from one uniform number each, in about as many steps as the largest."""
+    negligible = jnp.finfo(mean.dtype).eps / 16  # rounding can leave the chances short of 1
+
+    def unfinished(k: Array, chance: Array, left: Array) -> Array:
+        return (left >= 0) & ((k < mean) | (chance > negligible))
+
+    def count_on(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        k, chance, left, count = state
+        for _ in range(4):
+            count += unfinished(k, chance, left).astype(count.dtype)
+            k += 1
+            chance *= mean / k
+            left -= chance
+        return k, chance, left, count
+
+    none = jnp.exp(-mean)
+    left = jax.random.uniform(key, mean.shape, mean.dtype) - none
+    start = varying_like((jnp.zeros((), mean.dtype), none, left, jnp.zeros_like(mean)))
+    return lax.while_loop(lambda state: unfinished(*state[:3]).any(), count_on, start)[3]
+
+
 def poisson(key: Array, mean: Array) -> Array:
-    key, mean = varying_like((key, mean))
-    keys, large = jax.random.split(key), mean > 1e4
-    exact = jax.random.poisson(keys[0], jnp.where((mean >= 0) & ~large, mean, 0))
-    return jnp.where(large, _expanded(keys[1], mean, mean, 1), exact.astype(mean.dtype))
+    key, mean = varying_like((key, lax.stop_gradient(mean)))
+    keys, small, large = jax.random.split(key, 3), ~(mean > 30), mean > 1e4
+
+    def with_the_others(counts: Array) -> Array:
+        exact = jax.random.poisson(keys[1], jnp.where(small | large, 0, mean)).astype(mean.dtype)
+        return jnp.where(small, counts, jnp.where(large, _expanded(keys[2], mean, mean, 1), exact))
+
+    counts = _by_inversion(keys[0], jnp.where(small & (mean > 0), mean, 0))
+    return when(~small.all(), with_the_others, counts)
 
 
 def _few_successes(key: Array, trials: Array, chance: Array) -> Array:
@@ -83,7 +109,6 @@ def _exact_binomial(key: Array, trials: Array, chance: Array) -> Array:
     )
 
 
-@jax.jit
 def binomial(key: Array, trials: Array, chance: Array) -> Array:
     keys, many, rarer = jax.random.split(key, 3), trials > 1e5, jnp.minimum(chance, 1 - chance)
     exact = _exact_binomial(keys[0], jnp.where(many, 0, trials), rarer)

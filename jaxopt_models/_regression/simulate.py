@@ -4,26 +4,47 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxopt_models._arrays import as_key, as_rows, as_scalar, as_vector, cast, float_dtype
+from jaxopt_models._regression.columns import check_order
 from jaxopt_models._regression.draws import binomial, poisson
 from jaxopt_models._regression.families import Family, Logistic, poisson_family
 from jaxopt_models._regression.likelihood import linear_predictor
 from jaxopt_models._status import is_concrete
 
 
-def _means(family: Family, coef: Any, intercept: Any, X: Any, offset: Any) -> Array:
+def _as_arrays(coef: Any, intercept: Any, X: Any, offset: Any) -> tuple[Any, ...]:
+    check_order(getattr(X, "index", None), "the frame's rows", offset=offset)
+    check_order(getattr(X, "columns", None), "X's columns", coef=coef)
     X = as_rows("X", X)
     coef, intercept = as_vector("coef", coef, X.shape[1]), as_scalar("intercept", intercept)
-    arguments: Any = coef, intercept, X, as_vector("offset", offset, len(X), broadcast=True)
-    return family.mean(linear_predictor(family, *cast(arguments, float_dtype(X, coef))))
+    arguments = coef, intercept, X, as_vector("offset", offset, len(X), broadcast=True)
+    return cast(arguments, float_dtype(X, coef))
 
 
-def _checked(draws: Array, valid: Array, message: str) -> Array:
-    if is_concrete(valid) and not valid.all():
-        raise ValueError(message)
+@jax.jit
+def _counts(key: Array, family: Family, arrays: tuple[Array, ...]) -> Array:
+    mean = family.mean(linear_predictor(family, *arrays))
+    return jnp.where((mean >= 0) & (mean < jnp.inf), poisson(key, mean), jnp.nan)
+
+
+@jax.jit
+def _successes(key: Array, arrays: tuple[Array, ...], trials: Array | None) -> Array:
+    chance = Logistic().mean(linear_predictor(Logistic(), *arrays))
+    if trials is None:
+        labels = jax.random.bernoulli(key, chance).astype(chance.dtype)
+        return jnp.where(jnp.isnan(chance), jnp.nan, labels)
+    valid = (trials >= 0) & (trials == jnp.round(trials)) & (trials < jnp.inf) & ~jnp.isnan(chance)
+    draws = binomial(key, jnp.where(valid, trials, 0), jnp.nan_to_num(chance))
     return jnp.where(valid, draws, jnp.nan)
+
+
+def _checked(draws: Array, message: str) -> Array:
+    if is_concrete(draws) and np.isnan(draws).any():
+        raise ValueError(message)
+    return draws
 
 
 def simulate_poisson(
@@ -34,9 +55,9 @@ def simulate_poisson(
     >>> simulate_poisson(jax.random.key(0), [2.0], 0.0, [0, 0, 0], link="identity").tolist()
     [0.0, 0.0, 0.0]
     """
-    mean = _means(poisson_family(link), coef, intercept, X, offset)
+    draws = _counts(as_key(key), poisson_family(link), _as_arrays(coef, intercept, X, offset))
     message = "coef, intercept, X and offset give a mean that is negative, NaN or infinite."
-    return _checked(poisson(as_key(key), mean), (mean >= 0) & (mean < jnp.inf), message)
+    return _checked(draws, message)
 
 
 def simulate_logistic(
@@ -47,12 +68,12 @@ def simulate_logistic(
     >>> simulate_logistic(jax.random.key(0), [50.0], 0.0, [-1, 1], trials=7).tolist()
     [0.0, 7.0]
     """
-    key, chance = as_key(key), _means(Logistic(), coef, intercept, X, offset)
-    if trials is None:
-        draws = jax.random.bernoulli(key, chance).astype(chance.dtype)
-    else:
-        trials = jnp.asarray(as_vector("trials", trials, len(chance), broadcast=True), chance.dtype)
-        whole = (trials >= 0) & (trials == jnp.round(trials)) & (trials < jnp.inf)
-        draws = binomial(key, jnp.where(whole, trials, 0), jnp.nan_to_num(chance))
-        draws = _checked(draws, whole, "trials must be whole numbers, at least 0.")
-    return _checked(draws, ~jnp.isnan(chance), "coef, intercept, X or offset holds NaN.")
+    arrays, message = (
+        _as_arrays(coef, intercept, X, offset),
+        "coef, intercept, X or offset holds NaN",
+    )
+    if trials is not None:
+        check_order(getattr(X, "index", None), "the frame's rows", trials=trials)
+        trials = cast(as_vector("trials", trials, len(arrays[2]), broadcast=True), arrays[2].dtype)
+        message = f"trials must be whole numbers, at least 0; or else {message}"
+    return _checked(_successes(as_key(key), arrays, trials), f"{message}.")

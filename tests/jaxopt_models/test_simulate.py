@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -8,12 +9,27 @@ import jaxopt_models as jm
 KEY = jax.random.key(0)
 
 
-@pytest.mark.parametrize("mean", [0.3, 40, 9e3, 1e8])
+@pytest.mark.parametrize("mean", [1e-2, 0.3, 7, 30, 40, 9e3, 1e8])
 def test_simulated_counts_are_poisson(mean):
     y = jm.simulate_poisson(KEY, [mean], 0, np.ones(20_000), link="identity")
     edges = np.unique(stats.poisson.ppf(np.linspace(0.05, 0.95, 10), mean))
     shares = (np.asarray(y)[:, None] <= edges).mean(0)
     np.testing.assert_allclose(shares, stats.poisson.cdf(edges, mean), atol=0.012)
+
+
+def test_mixed_means_keep_their_own_tails(dtype):
+    means = np.array([0, 1e-3, 2, 29.9, 30.1, 2e4], dtype)
+    y = np.asarray(jm.simulate_poisson(KEY, [1], 0, means.repeat(200_000), link="identity"))
+    for mean, counts in zip(means, y.reshape(len(means), -1), strict=True):
+        assert counts.max() <= stats.poisson.isf(1e-9, mean) or mean == counts.max() == 0
+        edge = stats.poisson.isf(2e-3, mean) if mean else 0
+        assert (counts > edge).mean() == pytest.approx(stats.poisson.sf(edge, mean), rel=0.3)
+
+
+def test_coefficients_in_another_order_are_refused():
+    X = pd.DataFrame({"a": [1.0, 2.0], "b": [0.0, 1.0]})
+    with pytest.raises(ValueError, match="coef has the labels of X's columns in another order"):
+        jm.simulate_logistic(KEY, pd.Series({"b": 1.0, "a": 2.0}), 0, X)
 
 
 def test_simulated_successes_and_impossible_means():

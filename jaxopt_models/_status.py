@@ -177,6 +177,18 @@ class Result:
         """Whether an answer exists and was checked to be optimal."""
         return self.status == Status.SOLVED
 
+    def _shown(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "status"}
+
+    def __repr__(self) -> str:
+        """The status, and then a line for each field."""
+        shown = self._shown()
+        width = max(map(len, shown)) + 2
+        values = {
+            name: str(value).replace("\n", "\n" + " " * width) for name, value in shown.items()
+        }
+        return "\n".join([str(self.status), *(f"{n:{width}}{v}" for n, v in values.items())])
+
 
 class Indexable(Result):
     """A result whose batch can be indexed."""

@@ -1,44 +1,17 @@
 """`fit_poisson` and `fit_logistic`."""
 
-import dataclasses
-from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 from jaxopt_models._regression.columns import Columns
 from jaxopt_models._regression.families import Logistic, poisson_family
+from jaxopt_models._regression.launch import finish, lean_first, solved
 from jaxopt_models._regression.penalty import NO_L1
 from jaxopt_models._regression.result import Fit
-from jaxopt_models._regression.solve import suits_sampling
 from jaxopt_models._regression.task import Task, as_task, run
-from jaxopt_models._status import Status, is_traced, raise_if_invalid
-
-
-def lean_first(
-    program: Callable[..., Any], succeeded: Callable[[Any], Any], task: Task, *others: Any
-) -> Any:
-    """`program(task, *others)`. On large concrete data, hard cases compile only if they occur."""
-    if suits_sampling(task.model, task.data) and not is_traced((task, others)):
-        result = program(task, *others, fall_back=False)
-        if not is_traced(result) and np.all(succeeded(result)):
-            return result
-    return program(task, *others, fall_back=True)
-
-
-def solved(fits: Fit) -> np.ndarray:
-    """`fits.ok` on the host, which spares launching two more programs to test it."""
-    return np.asarray(fits.status) == Status.SOLVED
 
 
 def _fit(task: Task, columns: Columns) -> Fit:
     return finish(lean_first(run, solved, task), columns)
-
-
-def finish(fit: Fit, columns: Columns) -> Fit:
-    """Raise on invalid input, and add the names, which no compiled program should depend on."""
-    raise_if_invalid(fit.status.code)
-    return fit if columns.names is None else dataclasses.replace(fit, columns=columns)
 
 
 def fit_poisson(

@@ -1,4 +1,4 @@
-"""Standard errors, intervals and tests for a fit."""
+"""Standard errors and intervals for a fit."""
 
 import dataclasses
 import functools
@@ -14,20 +14,16 @@ from jax.scipy import special
 from jaxopt_models._arrays import as_scalar, matmul, nan_unless
 from jaxopt_models._batching import map_in_pieces
 from jaxopt_models._limits import check_memory
-from jaxopt_models._regression.columns import Columns
 from jaxopt_models._regression.covariance import KINDS, wald
 from jaxopt_models._regression.data import Data
 from jaxopt_models._regression.groups import as_groups
 from jaxopt_models._regression.implicit import member_bytes
-from jaxopt_models._regression.result import Fit, check_batch_size, new_rows, observed_rows
-from jaxopt_models._regression.summary import Table, summarize
+from jaxopt_models._regression.printing import Table, all_concrete, summarize
+from jaxopt_models._regression.result import Fit, check_batch_size, new_rows, observed_rows, unnamed
 from jaxopt_models._shards import on_any_mesh
 from jaxopt_models._status import (
     Indexable,
-    Result,
-    Status,
     StatusArray,
-    first_status,
     is_concrete,
     raise_if_invalid,
 )
@@ -51,10 +47,6 @@ def _normal_quantile(tail: Array) -> Array:
     return nan_unless((tail > 0) & (tail <= 0.5), -special.ndtri(tail))
 
 
-def _unnamed(fit: Fit) -> Fit:
-    return fit if fit.columns.names is None else dataclasses.replace(fit, columns=Columns())
-
-
 def _compiled(method: Callable[..., Out]) -> Callable[..., Out]:
     """A method of `Inference` as one program, which the columns' names do not affect."""
     program = jax.jit(method)
@@ -62,7 +54,7 @@ def _compiled(method: Callable[..., Out]) -> Callable[..., Out]:
     @functools.wraps(method)
     def call(self: "Inference", *args: Any) -> Out:
         if self.fit.columns.names is not None:
-            self = dataclasses.replace(self, fit=_unnamed(self.fit))
+            self = dataclasses.replace(self, fit=unnamed(self.fit))
         return program(self, *args)
 
     return call
@@ -164,10 +156,11 @@ class Inference(Indexable):
         """A table for one fit, as text."""
         return summarize(self, float(_as_level(level)))
 
+    def _shown(self) -> dict[str, Any]:
+        return {"standard_errors": self.standard_errors}
+
     def __repr__(self) -> str:
-        if is_concrete(self.deviance) and self.deviance.ndim == 0:
-            return self.summary()
-        return f"Inference(standard_errors={self.standard_errors})\n{self.status}"
+        return self.summary() if all_concrete(self) and not self.ok.ndim else super().__repr__()
 
 
 @functools.partial(jax.jit, static_argnames="kind")
@@ -228,59 +221,6 @@ def infer(
             f"The covariances of {fits:,} fits",
             "Take some of the fits at a time, as fit[:100].",
         )
-    fields = _infer(_unnamed(fit), data, clusters, kind)
+    fields = _infer(unnamed(fit), data, clusters, kind)
     raise_if_invalid(fields["status"].code)
     return Inference(fit=fit, kind=Kind(kind), **fields)
-
-
-@chex.dataclass(frozen=True, mappable_dataclass=False)
-class LikelihoodRatio(Result):
-    """A likelihood-ratio test. Unless `ok`, its p-value is NaN."""
-
-    statistic: Array
-    degrees_of_freedom: Array
-    p_value: Array
-    status: StatusArray
-
-
-@jax.jit
-def _likelihood_ratio(full: Fit, reduced: Fit) -> LikelihoodRatio:
-    statistic = 2 * (full.log_likelihood - reduced.log_likelihood)
-    sizes = [(f.details.ridge < jnp.inf).sum(-1) + int(f.model.intercept) for f in (full, reduced)]
-    totals = full.details.total_weight, reduced.details.total_weight
-    same_rows = jnp.abs(totals[0] - totals[1]) <= 4 * jnp.finfo(statistic.dtype).eps * totals[0]
-    freedom = sizes[0] - sizes[1]
-    rounding = float(jnp.finfo(statistic.dtype).eps) ** 0.7 * (1 + jnp.abs(full.log_likelihood))
-    code = first_status(
-        *((jnp.isnan(fit.log_likelihood), fit.status.code) for fit in (full, reduced)),
-        (full.model.firth or reduced.model.firth, Status.PENALIZED),
-        *((f.details.caveat != Status.SOLVED, f.details.caveat) for f in (full, reduced)),
-        ((freedom <= 0) | (statistic < -rounding) | ~same_rows, Status.NOT_NESTED),
-    )
-    statistic = jnp.maximum(statistic, 0)
-    p_value = special.gammaincc(freedom.astype(statistic.dtype) / 2, statistic / 2)
-    return LikelihoodRatio(
-        statistic=statistic,
-        degrees_of_freedom=freedom,
-        p_value=nan_unless(code == Status.SOLVED, p_value),
-        status=StatusArray(code),
-    )
-
-
-def likelihood_ratio_test(full: Fit, reduced: Fit) -> LikelihoodRatio:
-    """Test `reduced` against `full`, a model that contains it and was fitted to the same data.
-
-    It is valid under separation too, where Wald's test of a diverging coefficient is not.
-    """
-    if not (isinstance(full, Fit) and isinstance(reduced, Fit)):
-        raise ValueError("full and reduced must each be a Fit. An Inference holds its own as .fit.")
-    if full.model.family != reduced.model.family:
-        raise ValueError(
-            "full and reduced must have the same link, and both or neither have trials."
-        )
-    shapes = full.intercept.shape, reduced.intercept.shape
-    if not all(a == b or 1 in (a, b) for a, b in zip(*map(reversed, shapes), strict=False)):
-        raise ValueError(f"full and reduced must be batches of matching shapes, not {shapes}.")
-    test = _likelihood_ratio(_unnamed(full), _unnamed(reduced))
-    raise_if_invalid(test.status.code)
-    return test

@@ -13,9 +13,10 @@ from jaxopt_models._arrays import as_array, as_count, as_scalar, cast
 from jaxopt_models._batching import varying_like
 from jaxopt_models._regression.columns import Columns
 from jaxopt_models._regression.families import PoissonIdentity, family_of
-from jaxopt_models._regression.fit import finish, lean_first, solved
 from jaxopt_models._regression.implicit import gate
+from jaxopt_models._regression.launch import finish, lean_first, solved
 from jaxopt_models._regression.penalty import NO_L1
+from jaxopt_models._regression.printing import all_concrete, describe_path
 from jaxopt_models._regression.problem import standardize
 from jaxopt_models._regression.result import Fit
 from jaxopt_models._regression.scaling import Scaling
@@ -31,13 +32,18 @@ from jaxopt_models._shards import on_any_mesh
 from jaxopt_models._status import is_concrete
 
 
-@chex.dataclass(frozen=True, mappable_dataclass=False)
+@chex.dataclass(frozen=True, mappable_dataclass=False, repr=False)
 class Path:
     """The penalties, and a batch of fits with one member for each."""
 
     l1: Array
     l2: Array
     fits: Fit
+
+    def __repr__(self) -> str:
+        if all_concrete(self) and self.fits.ok.ndim == 1:
+            return describe_path(self)
+        return f"Paths with l1 of shape {np.shape(self.l1)}\n{self.fits}"
 
 
 class Grid(NamedTuple):

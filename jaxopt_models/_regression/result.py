@@ -1,5 +1,6 @@
 """The result of a fit, and its predictions."""
 
+import dataclasses
 import functools
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from jaxopt_models._regression.columns import Columns, check_order, read_columns
 from jaxopt_models._regression.data import Data, as_data, valid_responses, vectors_status
 from jaxopt_models._regression.families import Binomial, Family, Logistic, Model
 from jaxopt_models._regression.likelihood import linear_predictor
+from jaxopt_models._regression.printing import all_concrete, describe_fit
 from jaxopt_models._shards import part_count
 from jaxopt_models._status import (
     Indexable,
@@ -71,10 +73,11 @@ class Fit(Indexable):
             self, observed_rows(self, X, y, offset=offset, trials=trials), kind
         )[1]
 
+    def _shown(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("coef", "intercept", "log_likelihood")}
+
     def __repr__(self) -> str:
-        fields = "coef", "intercept", "log_likelihood", "steps"
-        values = ", ".join(f"{name}={getattr(self, name)}" for name in fields)
-        return f"Fit({values})\n{self.status}"
+        return describe_fit(self) if all_concrete(self) else super().__repr__()
 
 
 class _Curve(NamedTuple):
@@ -88,6 +91,11 @@ class _Curve(NamedTuple):
 
 def _curve(fit: Fit) -> _Curve:
     return _Curve(fit.model.family, fit.status.code, fit.coef, fit.intercept)
+
+
+def unnamed(fit: Fit) -> Fit:
+    """For a compiled program, which should not depend on the columns' names."""
+    return fit if fit.columns.names is None else dataclasses.replace(fit, columns=Columns())
 
 
 def check_is_fit(fit: Any) -> None:

@@ -15,7 +15,7 @@ from jaxopt_models._arrays import cast, differentiable_if, matmul, nan_unless
 from jaxopt_models._regression.blocks import unborrowed
 from jaxopt_models._regression.data import Data, finite_rows
 from jaxopt_models._regression.families import Family, Logistic, PoissonIdentity, poisson_family
-from jaxopt_models._regression.fit import finish
+from jaxopt_models._regression.launch import finish
 from jaxopt_models._regression.likelihood import usable_rows
 from jaxopt_models._regression.result import Fit
 from jaxopt_models._regression.solve import Solution

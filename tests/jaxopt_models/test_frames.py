@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -91,3 +92,22 @@ def test_a_row_of_a_frame_is_matched_by_name():
     table = pd.DataFrame(X, columns=NAMES)
     fit = oracle.fit("log", table, Y)
     np.testing.assert_allclose(fit.predict(table.iloc[4, ::-1]), fit.predict(X)[4:5], 1e-6)
+
+
+def test_results_print_as_short_tables():
+    table = pd.DataFrame(X, columns=NAMES)
+    fit = oracle.fit("log", table, Y)
+    assert repr(fit).splitlines()[-3].split() == ["age", f"{fit.coef[0]:#.5g}"]
+    assert "ShapeDtypeStruct(shape=(3,)" in repr(jax.eval_shape(lambda: fit))
+
+    fits = jax.tree.map(lambda a: np.stack([a] * 100), fit)
+    fits.coef[:, 0], fits.status.code[0] = np.arange(100), jm.Status.SEPARATED
+    assert repr(fits).splitlines()[-3].split() == ["age", "1.0000", "50.000", "99.000"]
+    path = jm.Path(l1=np.arange(100.0), l2=np.zeros(100), fits=fits)
+    assert len(repr(path).splitlines()) == 15
+    assert repr(path).splitlines()[-1].split() == ["99", "99", "3", f"{fit.log_likelihood:.2f}"]
+
+
+def test_a_p_value_that_underflows_prints_as_a_bound():
+    inference = jm.infer(oracle.fit("log", X, 1000 * Y), X, 1000 * Y)
+    assert inference.summary().splitlines()[4].split()[4] == "<1e-37"

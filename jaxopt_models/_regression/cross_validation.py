@@ -1,4 +1,4 @@
-"""The bootstrap and cross-validation. A resample is only a set of weights, so all fits share X."""
+"""Choosing a penalty by held-out likelihood."""
 
 import dataclasses
 import functools
@@ -13,96 +13,22 @@ from jax import Array, lax
 
 from jaxopt_models._arrays import as_count, as_key, differentiable_if, nan_unless
 from jaxopt_models._batching import map_in_pieces, select, varying_like
-from jaxopt_models._regression.data import vectors_status
-from jaxopt_models._regression.draws import deal, poisson
-from jaxopt_models._regression.families import PoissonIdentity, family_of
-from jaxopt_models._regression.fit import finish, lean_first, solved
-from jaxopt_models._regression.groups import as_groups, number_groups
-from jaxopt_models._regression.implicit import member_bytes
+from jaxopt_models._regression.draws import deal
+from jaxopt_models._regression.families import PoissonIdentity
+from jaxopt_models._regression.groups import as_groups
+from jaxopt_models._regression.launch import finish, lean_first, solved
 from jaxopt_models._regression.path import Grid, Path, as_path, follow
+from jaxopt_models._regression.printing import all_concrete, describe_path
 from jaxopt_models._regression.problem import standardize
+from jaxopt_models._regression.resample import drawn_units, repeats_rows, with_weights
 from jaxopt_models._regression.result import Fit
-from jaxopt_models._regression.scaling import Scaling, column_ranges
-from jaxopt_models._regression.task import Task, as_task, check_fit_count, check_options, run
+from jaxopt_models._regression.scaling import Scaling
+from jaxopt_models._regression.task import Task, check_fit_count
 from jaxopt_models._shards import on_any_mesh
 from jaxopt_models._status import Result, Status, StatusArray, first_status, is_concrete, is_traced
 
 
-def _units(task: Task, labels: Array | None) -> tuple[Array, Array]:
-    return number_groups(labels, task.data.as_proportions()[0].row_weights() > 0)
-
-
-def _repeats_rows(task: Task) -> Array:
-    weights = task.data.row_weights()
-    return task.data.has_whole_weights() & (weights > 1).any() & jnp.isfinite(weights).all()
-
-
-def _with_weights(task: Task, weights: Array) -> Task:
-    return task._replace(data=task.data._replace(weights=weights))
-
-
-@functools.partial(jax.jit, static_argnames=("replicates", "fall_back"))
-@on_any_mesh
-def _bootstrap(
-    task: Task, clusters: Array | None, key: Array, replicates: int, fall_back: bool
-) -> Fit:
-    weights, rows = task.data.row_weights(), len(task.data.y)
-    unit, units = _units(task, clusters)
-    # A fault must not hide in a row that a replicate leaves out.
-    valid = vectors_status(task.model.family, task.data) == Status.SOLVED
-    valid &= column_ranges(
-        *lax.stop_gradient((task.data.X, task.data.as_proportions()[0].row_weights()))
-    ).finite
-
-    def replicate(key: Array) -> Fit:
-        picks = jax.random.randint(key, (rows,), 0, units, jnp.int32)
-        drawn = (jnp.arange(rows, dtype=jnp.int32) < units).astype(weights.dtype)
-        resampled = weights * jnp.zeros_like(weights).at[picks].add(drawn)[unit]
-        if clusters is None and task.data.weights is not None:
-            resampled = jnp.where(
-                _repeats_rows(task), poisson(key, lax.stop_gradient(weights)), resampled
-            )
-        return run(_with_weights(task, jnp.where(valid, resampled, weights)), fall_back)
-
-    return map_in_pieces(replicate, jax.random.split(key, replicates), member_bytes(task.data))
-
-
-def bootstrap(
-    X: Any,
-    y: Any,
-    key: Any,
-    *,
-    link: str,
-    replicates: int = 1000,
-    clusters: Any = None,
-    **options: Any,
-) -> Fit:
-    """A batch of fits, each to the rows drawn again with replacement.
-
-    Whole-number weights count as repeated rows, and are drawn as Poisson counts. Any other
-    weights stay with their rows. A replicate can fail, for example by separation, so read `ok`.
-
-    Args:
-        key: a JAX random key.
-        link: "logit", or "identity" or "log" for Poisson counts.
-        clusters: (m,) labels. Whole clusters are then drawn, and weights stay with their rows.
-        options: any other options of `fit_logistic` or `fit_poisson`.
-
-    >>> fits = bootstrap(np.arange(40) % 2, np.arange(40) % 5, jax.random.key(0), link="log")
-    >>> print(fits.coef.shape, f"{fits.coef.std():.1f}")
-    (1000, 1) 0.2
-    """
-    check_options(options)
-    task, columns = as_task(family_of(link), X, y, **options)
-    clusters = as_groups("clusters", clusters, task.data, y)
-    replicates = as_count("replicates", replicates)
-    way_out = "Draw fewer at a time, each time with a new key."
-    check_fit_count(task, replicates, f"replicates={replicates:,}", way_out)
-    fits = lean_first(_bootstrap, solved, task, clusters, as_key(key), replicates)
-    return finish(fits, columns)
-
-
-@chex.dataclass(frozen=True, mappable_dataclass=False)
+@chex.dataclass(frozen=True, mappable_dataclass=False, repr=False)
 class CrossValidation(Result):
     """Held-out scores along a path. A score is a log-likelihood for each unit of weight."""
 
@@ -113,6 +39,16 @@ class CrossValidation(Result):
     best: Array  # the index of the best score, or −1 if no score is finite
     fit: Fit  # on all the rows, at the best penalty
     status: StatusArray  # of that fit
+
+    def _shown(self) -> dict[str, Any]:
+        return {"best": self.best, "fit": self.fit}
+
+    def __repr__(self) -> str:
+        if not all_concrete(self) or self.ok.ndim:
+            return super().__repr__()
+        scores = {"score": self.score, "std. error": self.standard_error}
+        table = describe_path(self.path, [int(self.best)] if self.ok else [], **scores)
+        return table if self.ok else f"{table}\n\n{self.status}"
 
 
 def _held_out(task: Task, fits: Fit, weights: Array) -> Array:
@@ -138,7 +74,7 @@ def _cross_validate(
     task: Task, grid: Grid, groups: Array | None, key: Array, folds: int, fall_back: bool
 ) -> CrossValidation:
     weights, rows = task.data.row_weights(), len(task.data.y)
-    unit, units = _units(task, groups)
+    unit, units = drawn_units(task, groups)
     order = jnp.where(
         jnp.arange(rows, dtype=jnp.int32) < units, jax.random.uniform(key, (rows,)), 2
     )
@@ -152,15 +88,15 @@ def _cross_validate(
         if groups is None and task.data.weights is not None:
             chance = jnp.where(number < 0, 0, 1 / (folds - number).astype(weights.dtype))
             copies = deal(jax.random.fold_in(key, number + 1), undealt, chance)
-            held, undealt = jnp.where(_repeats_rows(task), copies, held), undealt - copies
+            held, undealt = jnp.where(repeats_rows(task), copies, held), undealt - copies
         # The likelihood is a sum, so the same strength on fewer rows takes a smaller penalty.
         share = 1 - held.sum() / total
         scaled = Grid(grid.l1 * share, grid.l2 * share, grid.shares)
-        path = follow(_with_weights(task, weights - held), scaled, fall_back)
+        path = follow(with_weights(task, weights - held), scaled, fall_back)
         grid = select(number < 0, grid._replace(l1=path.l1), grid)
         return (grid, undealt), (path, _held_out(task, path.fits, held), held.sum())
 
-    copies = lax.stop_gradient(jnp.where(_repeats_rows(task), weights, 0))
+    copies = lax.stop_gradient(jnp.where(repeats_rows(task), weights, 0))
     start = varying_like((grid, copies), task, key, groups)
     _, (paths, values, sizes) = lax.scan(
         fit_and_score, start, jnp.arange(-1, folds, dtype=fold.dtype)

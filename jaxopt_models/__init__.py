@@ -20,10 +20,10 @@ from jaxopt_models._regression.resampling import CrossValidation, bootstrap, cro
 from jaxopt_models._regression.result import Fit
 from jaxopt_models._regression.simulate import simulate_logistic, simulate_poisson
 from jaxopt_models._status import Status, StatusArray
-from jaxopt_models._sweep.grid import sweep_grid
-from jaxopt_models._sweep.load import SavedSweep, load_sweep
-from jaxopt_models._sweep.run import sweep
-from jaxopt_models._sweep.summary import summarize_seeds
+from jaxopt_models._sweep.checkpoints.load import SavedSweep, load_sweep
+from jaxopt_models._sweep.grids.grid import sweep_grid
+from jaxopt_models._sweep.grids.summary import summarize_seeds
+from jaxopt_models._sweep.sweep import sweep
 
 __all__ = [
     "Bounds",

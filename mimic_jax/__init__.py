@@ -8,8 +8,8 @@ from mimic_jax._models.gaussian_tree import GaussianTree
 from mimic_jax._models.ordering import Ordering
 from mimic_jax._models.protocol import Distribution, Model
 from mimic_jax._models.tables import Tables
-from mimic_jax._result import Result
-from mimic_jax._run import maximize, minimize
+from mimic_jax._runs.maximize import maximize, minimize
+from mimic_jax._runs.result import Result
 from mimic_jax._spaces import Binary, Box, Categorical, Permutation, Space
 from mimic_jax._state import Generation, State
 from mimic_jax._status import Status, StatusArray

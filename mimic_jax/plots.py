@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from mimic_jax._arguments import as_numbers
-from mimic_jax._result import Result
+from mimic_jax._runs.result import Result
 
 __all__ = ["plot_convergence", "plot_structure"]
 

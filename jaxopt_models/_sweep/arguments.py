@@ -8,13 +8,7 @@ from jax import Array
 
 from jaxopt_models._arrays import as_array, is_key
 from jaxopt_models._sweep.host import to_host, wrap
-
-
-def named_leaves(root: str, tree: Any) -> dict[str, Any]:
-    """The leaves in order, each under a name such as `args['key']` or `result.coef`."""
-    return {
-        root + jax.tree_util.keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)
-    }
+from jaxopt_models._sweep.names import named_leaves
 
 
 def _lists_runs(node: Any) -> bool:

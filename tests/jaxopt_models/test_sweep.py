@@ -17,8 +17,8 @@ from hypothesis import strategies as st
 import jaxopt_models as jm
 import mimic_jax as mj
 from examples import coverage
-from jaxopt_models._sweep import chunks, memory
-from jaxopt_models._sweep.tracing import trace
+from jaxopt_models._sweep.running import chunks, memory
+from jaxopt_models._sweep.running.tracing import trace
 
 KEYS = jax.random.split(jax.random.key(0), 13)
 X = np.arange(6, dtype=np.float32)
@@ -322,7 +322,7 @@ class Terminal(io.StringIO):
 def test_progress_shows_only_where_wanted(monkeypatch, stream, notebook, progress, shown):
     import tqdm.auto  # noqa: F401  (before it can take the test for a notebook)
 
-    monkeypatch.setattr("jaxopt_models._sweep.progress._QUIET_SECONDS", 0)
+    monkeypatch.setattr("jaxopt_models._sweep.running.progress._QUIET_SECONDS", 0)
     monkeypatch.setattr(sys, "stderr", stream())
     if notebook:
         monkeypatch.setitem(sys.modules, "ipykernel", object())

@@ -20,7 +20,8 @@ from hypothesis import strategies as st
 
 import jaxopt_models as jm
 import mimic_jax as mj
-from jaxopt_models._sweep import agreement, checkpoint, chunks, folder, manifest, parts, writer
+from jaxopt_models._sweep.checkpoints import agreement, checkpoint, folder, manifest, parts, writer
+from jaxopt_models._sweep.running import chunks
 from tests.support import sweep_job as job
 
 ROOT = Path(__file__).parents[2]

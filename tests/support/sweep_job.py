@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxopt_models as jm
-from jaxopt_models._sweep import parts, writer
+from jaxopt_models._sweep.checkpoints import parts, writer
 
 RUNS, BATCH = 50, 8
 WEIGHTS = np.linspace(0, 1, 300, dtype=np.float32)

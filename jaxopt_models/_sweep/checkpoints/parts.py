@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxopt_models._sweep.folder import damaged
+from jaxopt_models._sweep.checkpoints.folder import damaged
 from jaxopt_models._sweep.host import as_bytes
 
 _CHECKSUM_BYTES = 32

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from mimic_jax._arguments import is_one_value, is_traced
-from mimic_jax._progress_bar import ProgressBar
-from mimic_jax._result import Result
-from mimic_jax._search import Progress, Search
+from mimic_jax._runs.progress_bar import ProgressBar
+from mimic_jax._runs.result import Result
+from mimic_jax._runs.search import Progress, Search
 from mimic_jax._state import as_fitness
 
 # After this many batches in a row without a new candidate, the run has stalled.

@@ -9,12 +9,13 @@ from jax import Array
 
 from mimic_jax._arguments import as_numbers, call_traced
 from mimic_jax._batching import choose
-from mimic_jax._mimic import MIMIC, learn
-from mimic_jax._result import Result
-from mimic_jax._resume import resumed
+from mimic_jax._generation import learn
+from mimic_jax._mimic import MIMIC
+from mimic_jax._runs.result import Result
+from mimic_jax._runs.resume import resumed
+from mimic_jax._runs.stopping import Stopping
 from mimic_jax._state import Generation, State, no_fitness
 from mimic_jax._status import Cases, Status, StatusArray
-from mimic_jax._stopping import Stopping
 
 
 class Progress(NamedTuple):

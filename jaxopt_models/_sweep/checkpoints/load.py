@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxopt_models._sweep.folder import as_folder, read_manifest
+from jaxopt_models._sweep.checkpoints.folder import as_folder, read_manifest
+from jaxopt_models._sweep.checkpoints.parts import Parts
 from jaxopt_models._sweep.host import allocate_results
-from jaxopt_models._sweep.parts import Parts
 
 
 class SavedSweep(NamedTuple):

@@ -8,14 +8,15 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from jaxopt_models._sweep.agreement import has_shifted, unlike_runs
-from jaxopt_models._sweep.chunks import Chunks
-from jaxopt_models._sweep.folder import as_folder, different, locked, write_manifest
-from jaxopt_models._sweep.frames import WORKINGS
-from jaxopt_models._sweep.manifest import Manifest, difference, has_same_source
-from jaxopt_models._sweep.parts import Parts, open_checkpointer
+from jaxopt_models._sweep.checkpoints.agreement import has_shifted, unlike_runs
+from jaxopt_models._sweep.checkpoints.difference import difference, has_same_source
+from jaxopt_models._sweep.checkpoints.folder import as_folder, different, locked, write_manifest
+from jaxopt_models._sweep.checkpoints.manifest import Manifest
+from jaxopt_models._sweep.checkpoints.parts import Parts, open_checkpointer
+from jaxopt_models._sweep.checkpoints.writer import Writer, save_failure
+from jaxopt_models._sweep.names import WORKINGS
 from jaxopt_models._sweep.processes import copy_from_first, failing_together, from_first
-from jaxopt_models._sweep.writer import Writer, save_failure
+from jaxopt_models._sweep.running.chunks import Chunks
 
 # With another compiler or device, rounding sends a few runs down another path.
 _STRAY_SHARE = 0.1

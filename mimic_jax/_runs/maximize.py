@@ -11,17 +11,17 @@ from jax import Array
 from jax.tree_util import Partial
 
 from mimic_jax._arguments import as_key, as_size, check_callable
-from mimic_jax._compiled_loop import run_compiled
 from mimic_jax._growth import BATCH
 from mimic_jax._mimic import MIMIC, SELECTION
 from mimic_jax._models.protocol import Model
-from mimic_jax._python_loop import run_in_python
-from mimic_jax._result import Result
-from mimic_jax._search import Search
+from mimic_jax._runs.compiled_loop import run_compiled
+from mimic_jax._runs.python_loop import run_in_python
+from mimic_jax._runs.result import Result
+from mimic_jax._runs.search import Search
+from mimic_jax._runs.stopping import Stopping, as_stopping
 from mimic_jax._spaces import Space
 from mimic_jax._state import State
 from mimic_jax._status import raise_concrete
-from mimic_jax._stopping import Stopping, as_stopping
 from mimic_jax.problems import DataProblem
 
 

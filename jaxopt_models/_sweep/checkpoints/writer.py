@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxopt_models._sweep.parts import Parts
+from jaxopt_models._sweep.checkpoints.parts import Parts
 
 # A save costs as much as many small chunks, and every part is read on resuming. So saves are a
 # tenth of the time so far apart, within these limits in seconds.

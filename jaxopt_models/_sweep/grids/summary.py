@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxopt_models._sweep.frames import import_pandas
+from jaxopt_models._sweep.grids.frames import import_pandas
 
 _STATISTICS = "runs", "failed", "mean", "median", "median_lower", "median_upper", "lower", "upper"
 

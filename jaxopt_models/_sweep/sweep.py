@@ -13,15 +13,15 @@ from jaxopt_models._arrays import as_count
 from jaxopt_models._batching import map_in_pieces, piece_size
 from jaxopt_models._status import is_traced
 from jaxopt_models._sweep.arguments import read_arguments
-from jaxopt_models._sweep.callbacks import users_callbacks
-from jaxopt_models._sweep.checkpoint import Checkpoint
-from jaxopt_models._sweep.chunks import Chunks
+from jaxopt_models._sweep.checkpoints.callbacks import users_callbacks
+from jaxopt_models._sweep.checkpoints.checkpoint import Checkpoint
+from jaxopt_models._sweep.checkpoints.manifest import describe
 from jaxopt_models._sweep.host import allocate_results, from_host, to_host
-from jaxopt_models._sweep.manifest import describe
-from jaxopt_models._sweep.memory import run_bytes
 from jaxopt_models._sweep.processes import require_same
-from jaxopt_models._sweep.progress import progress_bar
-from jaxopt_models._sweep.tracing import Run, trace
+from jaxopt_models._sweep.running.chunks import Chunks
+from jaxopt_models._sweep.running.memory import run_bytes
+from jaxopt_models._sweep.running.progress import progress_bar
+from jaxopt_models._sweep.running.tracing import Run, Traced, trace
 
 # Runs can be slow however little memory they take, and a chunk is saved only when it ends.
 _LEAST_SAVED_CHUNKS = 16
@@ -56,25 +56,25 @@ def sweep(
     args, runs = read_arguments(args)
     under_jit = is_traced((args, jax.device_put(0)))
     with contextlib.nullcontext() if under_jit else jax.sharding.use_abstract_mesh(_NO_MESH):
-        run, shared, result = trace(fn, args)
-    if run.identity.uses_rbg_keys:
+        traced = trace(fn, args)
+    if traced.run.identity.uses_rbg_keys:
         raise ValueError(
             "fn draws from 'rbg' keys, whose numbers under vmap depend on the rest of the batch. "
             "Use JAX's default keys."
         )
-    if under_jit or is_traced(shared):
+    if under_jit or is_traced(traced.shared):
         if progress or checkpoint_dir is not None:
             raise ValueError(
                 "progress and checkpoint_dir do not work under jit, grad or vmap. Transform fn "
                 "instead, as in sweep(jax.grad(fn), args)."
             )
-        return _in_callers_program(fn, args, run, batch_size)
+        return _in_callers_program(fn, args, traced.run, batch_size)
 
-    results = allocate_results(runs, run.result_types)
+    results = allocate_results(runs, traced.run.result_types)
     with jax.set_mesh(None):
         if runs:
-            _fill(results, fn, args, run, shared, result, batch_size, progress, checkpoint_dir)
-        types, structure = jax.tree.flatten(result)
+            _fill(results, fn, args, traced, batch_size, progress, checkpoint_dir)
+        types, structure = jax.tree.flatten(traced.result)
         leaves = [from_host(data, t.dtype) for data, t in zip(results, types, strict=True)]
     return jax.tree.unflatten(structure, leaves)
 
@@ -89,9 +89,7 @@ def _fill(
     results: list[np.ndarray],
     fn: Callable[[Any], Any],
     args: Any,
-    run: Run,
-    shared: list[Any],
-    result: Any,
+    traced: Traced,
     batch_size: int | None,
     progress: bool | None,
     directory: str | os.PathLike[str] | None,
@@ -100,7 +98,7 @@ def _fill(
     columns = jax.tree.leaves(args)
     runs, saved = len(columns[0]), directory is not None
     if saved or jax.process_count() > 1:
-        manifest = describe(fn, args, run, shared, result)
+        manifest = describe(fn, args, traced)
     if jax.process_count() > 1:
         options = batch_size, saved
         require_same(
@@ -109,13 +107,13 @@ def _fill(
 
     @functools.cache  # a finished sweep compiles nothing
     def chunks() -> Chunks:
-        return Chunks(run, shared, columns, batch_size, _LEAST_SAVED_CHUNKS if saved else 1)
+        return Chunks(traced, columns, batch_size, _LEAST_SAVED_CHUNKS if saved else 1)
 
     with contextlib.ExitStack() as stack:
         checkpoint, missing = None, [range(runs)]
         if directory is not None:
             checkpoint = stack.enter_context(Checkpoint(directory, results))
-            calls_back = bool(users_callbacks(run.identity.callbacks))
+            calls_back = bool(users_callbacks(traced.run.identity.callbacks))
             missing = checkpoint.resume(manifest, calls_back, chunks)
         count = stack.enter_context(progress_bar(progress, runs, runs - sum(map(len, missing))))
         for chunk in chunks().fill(results, missing) if missing else ():

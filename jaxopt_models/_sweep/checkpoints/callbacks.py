@@ -9,10 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxopt_models._sweep.host import as_bytes
-
-
-def _is_ours(value: Any) -> bool:
-    return str(getattr(value, "__module__", "")).startswith("jaxopt_models.")
+from jaxopt_models._sweep.names import is_ours
 
 
 def _contents(value: Any, holders: tuple[int, ...] = ()) -> Iterator[Any]:
@@ -36,9 +33,9 @@ def _contents(value: Any, holders: tuple[int, ...] = ()) -> Iterator[Any]:
         members = value.func, *value.args, *value.keywords.values()
     elif inspect.ismethod(value):
         members = value.__func__, value.__self__
-    elif _is_ours(value) and inspect.isfunction(value):
+    elif is_ours(value) and inspect.isfunction(value):
         members = value.__qualname__, *inspect.getclosurevars(value).nonlocals.values()
-    elif _is_ours(value):
+    elif is_ours(value):
         members = type(value).__name__, *getattr(value, "__dict__", {}).values()
     for member in members:
         yield from _contents(member, (*holders, id(value)))
@@ -46,9 +43,9 @@ def _contents(value: Any, holders: tuple[int, ...] = ()) -> Iterator[Any]:
 
 def layer_problems(callbacks: Sequence[Any]) -> list[Any]:
     """What the convex layers among them solve."""
-    return [item for callback in filter(_is_ours, callbacks) for item in _contents(callback)]
+    return [item for callback in filter(is_ours, callbacks) for item in _contents(callback)]
 
 
 def users_callbacks(callbacks: Sequence[Any]) -> dict[str, Any]:
-    others = [callback for callback in callbacks if not _is_ours(callback)]
+    others = [callback for callback in callbacks if not is_ours(callback)]
     return {f"callback {number}": callback for number, callback in enumerate(others, 1)}

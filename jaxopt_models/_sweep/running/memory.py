@@ -7,7 +7,7 @@ from typing import Any
 import jax
 from jax.extend.core import Literal, jaxprs_in_params
 
-from jaxopt_models._sweep.tracing import Run
+from jaxopt_models._sweep.running.tracing import Run
 
 # A CPU is fastest while a chunk stays in cache, and this much work hides the cost of starting it.
 _CPU_CHUNK = 2**23

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 from jax.extend.core import Literal
@@ -10,7 +10,7 @@ from jax.extend.core.primitives import jit_p
 
 from jaxopt_models._arrays import is_key
 from jaxopt_models._sweep.host import unwrap, wrap
-from jaxopt_models._sweep.identity import Identity, identify
+from jaxopt_models._sweep.running.identity import Identity, identify
 
 _LARGE = 2**14  # bytes
 
@@ -79,8 +79,13 @@ def _row_type(leaf: Any) -> Any:
     return jax.ShapeDtypeStruct(leaf.shape[1:], dtype, weak_type=getattr(leaf, "weak_type", False))
 
 
-def trace(fn: Callable[[Any], Any], args: Any) -> tuple[Run, list[Any], Any]:
-    """The run, the arrays that all runs share, and the shapes of one result."""
+class Traced(NamedTuple):
+    run: Run
+    shared: list[Any]  # the arrays that all runs share
+    result: Any  # the shapes of one
+
+
+def trace(fn: Callable[[Any], Any], args: Any) -> Traced:
     row = jax.tree.map(_row_type, args)
     # JAX would remember its trace of `fn` itself, whose closure may have changed since.
     closed, result = jax.make_jaxpr(lambda row: fn(row), return_shape=True)(row)
@@ -89,4 +94,4 @@ def trace(fn: Callable[[Any], Any], args: Any) -> tuple[Run, list[Any], Any]:
         closed = jax.make_jaxpr(lambda *leaves: _inlined(nested, *leaves))(*jax.tree.leaves(row))
     jaxpr = closed.jaxpr
     jaxpr = jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])
-    return Run(identify(jaxpr), len(closed.consts), jaxpr), list(closed.consts), result
+    return Traced(Run(identify(jaxpr), len(closed.consts), jaxpr), list(closed.consts), result)

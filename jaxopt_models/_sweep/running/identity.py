@@ -12,6 +12,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
 from jaxopt_models._sweep.host import as_bytes, to_host
+from jaxopt_models._sweep.names import is_ours
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +36,7 @@ def _parameters(equation: Any) -> dict[str, Any]:
     if equation.primitive.name == "custom_vmap_call":
         # JAX wraps the rule anew at each trace. Another's rule might read values that change.
         rule = getattr(parameters["rule"], "rule", None)
-        if getattr(rule, "__module__", "").startswith(("jaxopt_models.", "mimic_jax.")):
+        if is_ours(rule):
             parameters["rule"] = rule
     return parameters
 

@@ -9,9 +9,9 @@ import numpy as np
 from jax.tree_util import keystr
 
 from jaxopt_models._sweep.host import to_host
+from jaxopt_models._sweep.names import WORKINGS
 
 MAX_COLUMNS = 10_000
-WORKINGS = "details", "history", "state"  # fields of the packages' results that are no answers
 
 
 def import_pandas() -> Any:

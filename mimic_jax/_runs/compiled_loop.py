@@ -11,9 +11,9 @@ from jax import Array, lax
 
 from mimic_jax._arguments import call_traced, is_one_value
 from mimic_jax._batching import in_any_population, varying_like
-from mimic_jax._progress_bar import ProgressBar
-from mimic_jax._result import Result
-from mimic_jax._search import Progress, Search
+from mimic_jax._runs.progress_bar import ProgressBar
+from mimic_jax._runs.result import Result
+from mimic_jax._runs.search import Progress, Search
 from mimic_jax._state import as_fitness
 
 

@@ -12,9 +12,9 @@ from jax.sharding import Mesh, NamedSharding
 
 from jaxopt_models._lapack import can_deadlock, off_the_pool
 from jaxopt_models._sweep.host import shareable, to_host, unwrap
-from jaxopt_models._sweep.memory import chunk_bytes, compiled_bytes, even_size, run_bytes
 from jaxopt_models._sweep.processes import from_first
-from jaxopt_models._sweep.tracing import Run
+from jaxopt_models._sweep.running.memory import chunk_bytes, compiled_bytes, even_size, run_bytes
+from jaxopt_models._sweep.running.tracing import Run, Traced
 
 _AXIS = "sweep"
 _UNDER_WAY = 3  # chunks, so that the devices work while the host copies
@@ -52,19 +52,18 @@ class Chunks:
 
     def __init__(
         self,
-        run: Run,
-        shared: Sequence[Any],
+        traced: Traced,
         columns: Sequence[np.ndarray],
         batch_size: int | None,
         least_chunks: int,
     ) -> None:
-        runs = len(columns[0])
+        run, runs = traced.run, len(columns[0])
         most = min(batch_size or runs, runs)
         devices = jax.devices() if jax.process_count() > 1 else jax.devices()[:most]
         mesh = Mesh(devices, _AXIS)
         self._program, self._split = chunk_program(run, mesh), NamedSharding(mesh, jax.P(_AXIS))
         self._columns, self._types = columns, run.input_types[1]
-        self._shared = [_replicate(leaf, mesh) for leaf in shared]
+        self._shared = [_replicate(leaf, mesh) for leaf in traced.shared]
 
         each = -(-runs // len(devices))
         if batch_size is None:

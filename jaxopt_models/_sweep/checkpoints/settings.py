@@ -1,11 +1,9 @@
 """A function's own source and the values that it reads. No upgrade of a library changes these."""
 
 import argparse
-import ast
 import collections
 import contextlib
 import functools
-import hashlib
 import inspect
 import site
 import sys
@@ -13,82 +11,23 @@ import sysconfig
 import types
 from typing import Any
 
-import jax
-import numpy as np
+from jaxopt_models._sweep.checkpoints.source import source_checksum
+from jaxopt_models._sweep.checkpoints.texts import as_text, digest
+from jaxopt_models._sweep.names import PACKAGES, is_ours
 
-from jaxopt_models._sweep.host import checksum, to_host
-
-NO_SOURCE, LONG_TEXT = "unknown", "a text with checksum"
-_SCALARS = bool, int, float, complex, str, range, type(None)
-_OURS = "jaxopt_models", "mimic_jax"
 _CALLED_BY_LIBRARIES = "__call__", "init", "fit", "sample"
 _MOST_VALUES = 10_000
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
-
-
-def _text(value: Any) -> str | None:
-    """Plain data as text, and None for anything else."""
-    if isinstance(value, str) and len(value) > 16:  # it may be a path or a password
-        return f"{LONG_TEXT} {_digest(value)}"
-    if type(value) in _SCALARS:
-        return repr(value)
-    if type(value) in (list, tuple) and all(type(item) in _SCALARS for item in value):
-        return f"[{', '.join(str(_text(item)) for item in value)}]"
-    is_frame = hasattr(type(value), "to_numpy")
-    if not (is_frame or isinstance(value, np.ndarray | np.generic | jax.Array)):
-        return None
-    if isinstance(value, jax.Array) and value.is_deleted():
-        return None
-    array = to_host(value)
-    if array.dtype.kind in "OSUTMm" or array.dtype.names:
-        return f"an array with checksum {_digest(repr(array.tolist()))}"
-    if array.size <= 4:
-        return repr(array.tolist())
-    return f"an array of shape {array.shape} with checksum {checksum(array)[:12]}"
 
 
 @functools.cache
 def _is_users(module_name: Any) -> bool:
     """Whether the module is neither installed nor part of this library."""
     package = str(module_name).partition(".")[0]
-    if package in _OURS or package in sys.stdlib_module_names:
+    if package in PACKAGES or package in sys.stdlib_module_names:
         return False
     installed = sysconfig.get_path("purelib"), site.getusersitepackages(), *site.getsitepackages()
     path = getattr(sys.modules.get(module_name), "__file__", None) or ""
     return package == "__main__" or not path.startswith(installed)
-
-
-@functools.lru_cache(16)
-def _functions_by_line(source: str) -> dict[int, list[Any]]:
-    functions: dict[int, list[Any]] = collections.defaultdict(list)
-    for found in ast.walk(ast.parse(source)):
-        if isinstance(found, ast.FunctionDef | ast.Lambda):
-            line = min(node.lineno for node in [found, *getattr(found, "decorator_list", [])])
-            functions[line] += [found.args, found.body]
-    return functions
-
-
-def _source_checksum(function: Any) -> str:
-    """Layout, comments, docstrings and the version of Python do not count."""
-    try:
-        functions = _functions_by_line("".join(inspect.findsource(function)[0]))
-    except (OSError, SyntaxError):
-        return NO_SOURCE
-    words = _words(functions.get(function.__code__.co_firstlineno))
-    return _digest(" ".join(words)) if words else NO_SOURCE
-
-
-def _words(node: Any) -> list[str]:
-    if isinstance(node, list):
-        return [word for item in node for word in _words(item)]
-    if not isinstance(node, ast.AST):
-        return [] if node is None else [repr(node)]
-    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
-        return []
-    return [type(node).__name__, *_words([value for _, value in ast.iter_fields(node)]), ")"]
 
 
 def _names(code: types.CodeType) -> list[str]:
@@ -120,7 +59,7 @@ def _members(value: Any) -> dict[str, Any]:
         if fields := getattr(value, "_fields", None):
             return {f".{name}": item for name, item in zip(fields, value, strict=True)}
         return {f"[{index}]": item for index, item in enumerate(value)}
-    if type(value).__module__.startswith(_OURS):
+    if is_ours(type(value)):
         public = {
             f".{n}": item for n, item in getattr(value, "__dict__", {}).items() if n[0] != "_"
         }
@@ -152,14 +91,14 @@ def read_settings(roots: dict[str, Any]) -> dict[str, dict[str, str]]:
         if callable(value) and not isinstance(value, type):
             value = inspect.unwrap(value)  # such as from jax.jit
         value = value.fget if isinstance(value, property) else value
-        if (text := _text(value)) is not None:
-            values[name] = text if len(text) <= 80 else f"{text[:50]}… ({_digest(text)})"
+        if (text := as_text(value)) is not None:
+            values[name] = text if len(text) <= 80 else f"{text[:50]}… ({digest(text)})"
         elif isinstance(value, types.FunctionType) and not _is_users(value.__module__):
             values[name] = value.__name__
         elif id(value) not in seen:
             seen[id(value)] = value
             if isinstance(value, types.FunctionType):
-                sources[name] = _source_checksum(value)
+                sources[name] = source_checksum(value)
                 where = "" if name == "fn" else f" in {name}"
                 queue.extend((label + where, item) for label, item in _variables(value).items())
                 named.update(_names(value.__code__))

@@ -1,0 +1,1 @@
+"""Saving finished runs, and telling whether a folder holds the same sweep."""

@@ -1,0 +1,1 @@
+"""From a function to chunks of runs on the devices. It knows nothing of checkpoints or grids."""

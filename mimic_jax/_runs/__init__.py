@@ -1,0 +1,1 @@
+"""A whole run: generations in a loop, until a rule stops it."""

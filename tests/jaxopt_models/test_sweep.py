@@ -159,6 +159,16 @@ def test_one_compilation_serves_ragged_chunks_and_new_data(compilations, started
     assert len(compilations) == 2
 
 
+def test_a_repeated_call_asks_the_compiler_nothing(monkeypatch, compilations):
+    traces, shift = [], np.ones(2, np.float32)
+    fn = jax.jit(lambda x: traces.append(x) or jnp.cos(x) + shift)
+    first = jm.sweep(fn, X)
+    assert len(compilations) == 1
+    monkeypatch.delattr(chunks, "compiled_bytes")
+    np.testing.assert_array_equal(jm.sweep(fn, X[::-1]), np.asarray(first)[::-1])
+    assert len(traces) == len(compilations) == 1
+
+
 def test_a_closure_is_never_stale():
     data, table, scale, operation = np.ones(3), np.ones(2, np.float32), 1.0, np.negative
 

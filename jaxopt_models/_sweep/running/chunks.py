@@ -36,6 +36,18 @@ def chunk_program(run: Run, mesh: Mesh) -> Any:
     return jax.jit(runs, out_shardings=NamedSharding(mesh, spec))
 
 
+@functools.lru_cache(128)  # asking the compiler takes longer than a small sweep does
+def _needed_bytes(run: Run, mesh: Mesh, share: int) -> int:
+    """What `share` runs take on each device. The sweep then finds that program compiled."""
+    everywhere, split = NamedSharding(mesh, jax.P()), NamedSharding(mesh, jax.P(_AXIS))
+    shared, row = run.input_types
+    inputs = (
+        [jax.ShapeDtypeStruct(t.shape, t.dtype, sharding=everywhere) for t in shared],
+        [jax.ShapeDtypeStruct((share * mesh.size, *t.shape), t.dtype, sharding=split) for t in row],
+    )
+    return compiled_bytes(chunk_program(run, mesh).lower(*inputs).compile(), shared)
+
+
 def _place(array: np.ndarray, sharding: NamedSharding) -> Array:
     return jax.make_array_from_process_local_data(sharding, array, array.shape)
 
@@ -60,7 +72,7 @@ class Chunks:
         run, runs = traced.run, len(columns[0])
         most = min(batch_size or runs, runs)
         devices = jax.devices() if jax.process_count() > 1 else jax.devices()[:most]
-        mesh = Mesh(devices, _AXIS)
+        self._mesh = mesh = Mesh(devices, _AXIS)
         self._program, self._split = chunk_program(run, mesh), NamedSharding(mesh, jax.P(_AXIS))
         self._columns, self._types = columns, run.input_types[1]
         self._shared = [_replicate(leaf, mesh) for leaf in traced.shared]
@@ -80,13 +92,7 @@ class Chunks:
         # With only a few runs, it leaves a device's spare cores idle.
         usual = max(aim // run_bytes(run), min(limit // (4 * run_bytes(run)), 16))
         share = from_first(even_size(runs, max(min(usual, most), least)))
-        rows = [
-            jax.ShapeDtypeStruct(
-                (share * self._split.num_devices, *t.shape), t.dtype, sharding=self._split
-            )
-            for t in self._types
-        ]
-        needed = compiled_bytes(self._program.lower(self._shared, rows).compile(), self._shared)
+        needed = _needed_bytes(run, self._mesh, share)
         return from_first(even_size(runs, share * limit // needed) if needed > limit else share)
 
     def _start(self, rows: Any) -> list[Array]:

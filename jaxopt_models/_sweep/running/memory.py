@@ -57,7 +57,7 @@ def compiled_bytes(compiled: Any, shared: list[Any]) -> int:
     """What a chunk takes on one device, by the compiler's own count."""
     used = compiled.memory_analysis()
     total = used.temp_size_in_bytes + used.argument_size_in_bytes + used.output_size_in_bytes
-    return total - sum(array.nbytes for array in shared)
+    return total - sum(map(_bytes, shared))
 
 
 def even_size(runs: int, most: int) -> int:

@@ -15,13 +15,16 @@ def _is_watched() -> bool:
     return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
 
 
+def _has_tqdm() -> bool:
+    return importlib.util.find_spec("tqdm") is not None
+
+
 @contextlib.contextmanager
 def progress_bar(progress: bool | None, total: int, done: int) -> Iterator[Callable[[int], Any]]:
     """Gives the function that counts finished runs."""
-    installed = importlib.util.find_spec("tqdm") is not None
-    if progress and not installed:
+    if progress and not _has_tqdm():
         raise ImportError("progress needs tqdm: pip install 'jaxopt-models[progress]'.")
-    wanted = installed and _is_watched() if progress is None else progress
+    wanted = _is_watched() and _has_tqdm() if progress is None else progress
     if not wanted or jax.process_index() > 0:
         yield lambda _: None
         return

@@ -1,6 +1,7 @@
 """Users' arguments in one form, or a ValueError that names the cause."""
 
 import contextlib
+import math
 import numbers
 from typing import Any
 
@@ -31,7 +32,7 @@ def as_size(name: str, value: Any, least: int = 1, most: float = np.inf) -> int:
     number = value.item() if is_array and value.shape == () else value
     if not (isinstance(number, numbers.Real) and number % 1 == 0 and not number < least):
         raise ValueError(f"{name} must be a whole number, at least {least}, not {value!r}.")
-    size = int(float(number))
+    size = math.floor(number)
     if size > most:
         raise ValueError(f"{name} is {size:,}; the limit is {most:,}. Use a smaller problem.")
     return size
@@ -68,19 +69,36 @@ def _as_array(value: Any) -> Any:
     return array
 
 
+def wraps_round(array: Any, dtype: np.dtype) -> bool:
+    """Whether these are concrete integers, of which some do not fit in this integer dtype."""
+    if is_traced(array) or array.dtype == dtype or not {array.dtype.kind, dtype.kind} <= {"i", "u"}:
+        return False
+    array = np.asarray(array)
+    return bool((array.astype(dtype) != array).any())
+
+
+def check_integers(name: str, tree: Any) -> None:
+    """Without x64, `jit` keeps the low 32 bits of each integer that it is given."""
+    for leaf in jax.tree.leaves(tree):
+        if isinstance(leaf, int | np.integer | np.ndarray):
+            array = np.asarray(leaf)
+            if wraps_round(array, dtype := jax.dtypes.canonicalize_dtype(array.dtype)):
+                raise ValueError(f"{name} does not fit in {dtype}. Turn on jax_enable_x64.")
+
+
 def as_numbers(name: str, value: Any) -> Any:
     """A real array that JAX can hold. Host data stay in NumPy."""
     try:
         array = _as_array(value)
     except (TypeError, ValueError):
         raise ValueError(f"{name} must be a number, or a rectangular array of numbers.") from None
+    if array.dtype == object and all(isinstance(a, numbers.Real) for a in array.flat):
+        raise ValueError(f"{name} holds an integer that does not fit in 64 bits. Use floats.")
     if not (array.dtype.kind in "biu" or jnp.issubdtype(array.dtype, jnp.floating)):
         raise ValueError(
             f"{name} must hold real numbers, with no text or missing values, not {array.dtype}."
         )
-    dtype = jax.dtypes.canonicalize_dtype(array.dtype)
-    if dtype != array.dtype and dtype.kind in "iu" and (array.astype(dtype) != array).any():
-        raise ValueError(f"{name} does not fit in {dtype}. Turn on jax_enable_x64.")
+    check_integers(name, array)
     return array
 
 

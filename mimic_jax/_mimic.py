@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mimic_jax._arguments import as_count, as_scalar, is_traced
+from mimic_jax._arguments import as_count, as_scalar, is_traced, wraps_round
 from mimic_jax._batching import choose
 from mimic_jax._generation import learn
 from mimic_jax._growth import BATCH, first_growth
@@ -164,7 +164,8 @@ class MIMIC:
         candidates, fitness = self.as_population(candidates), as_fitness(fitness)
         if fitness.shape not in ((len(candidates),), (len(candidates), 1)):
             raise ValueError(f"fitness must have shape ({len(candidates)},), not {fitness.shape}.")
-        if state.best_fitness.dtype.kind not in ("f", fitness.dtype.kind):
+        held = state.best_fitness.dtype
+        if held.kind not in ("f", fitness.dtype.kind) or wraps_round(fitness, held):
             raise ValueError(f"fitness is {fitness.dtype}. Pass that to init as fitness_dtype.")
         candidates, inside = self._without_strays(candidates)
         return learn(self, candidates, fitness.reshape(-1), state, inside)

@@ -6,8 +6,9 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxopt_models._arrays import as_array, is_key
+from jaxopt_models._arrays import is_key
 from jaxopt_models._sweep.host import to_host, wrap
+from jaxopt_models._sweep.integers import as_exact_array
 from jaxopt_models._sweep.names import named_leaves
 
 
@@ -26,17 +27,19 @@ def _lists_runs(node: Any) -> bool:
 def _column(name: str, value: Any) -> Any:
     if isinstance(value, np.ndarray) and not value.dtype.isnative:  # as from FITS or netCDF files
         value = value.astype(value.dtype.newbyteorder("="))
-    if isinstance(value, Array) or (type(value) is np.ndarray and value.dtype.kind == "c"):
+    if isinstance(value, Array) and value.dtype not in (np.int64, np.uint64):
+        return value
+    if type(value) is np.ndarray and value.dtype.kind == "c":
         return value
     if isinstance(value, list | tuple) and value:
         dtypes = {getattr(item, "dtype", None) for item in (value[0], value[-1])}
         if any(dtype is not None and is_key(dtype) for dtype in dtypes):
             return wrap(np.stack([to_host(key) for key in value]), dtypes.pop())
-    return as_array(name, value)
+    return as_exact_array(name, value)
 
 
 def _read(name: str, node: Any) -> Any:
-    if hasattr(node, "columns") and hasattr(node, "to_numpy"):
+    if hasattr(type(node), "to_numpy") and hasattr(node, "columns"):
         return {label: _column(f"{name}[{label!r}]", node[label]) for label in node.columns}
     if isinstance(node, list) and node and not isinstance(node[0], list):
         try:

@@ -10,7 +10,7 @@ from typing import Any
 from jax import Array
 from jax.tree_util import Partial
 
-from mimic_jax._arguments import as_key, as_size, check_callable
+from mimic_jax._arguments import as_key, as_size, check_callable, check_integers
 from mimic_jax._growth import BATCH
 from mimic_jax._mimic import MIMIC, SELECTION
 from mimic_jax._models.protocol import Model
@@ -142,7 +142,11 @@ def maximize(
     bar_steps = (stopping.generations if has_length else 0) if progress else None
     if python:
         return run_in_python(fitness, search, executor, bar_steps)
-    return run_compiled(_as_pytree("fitness", fitness), search, bool(stochastic), bar_steps)
+    fitness = _as_pytree("fitness", fitness)
+    holders = {"fitness": fitness, "repair": repair, "stop": stop, "model": model}
+    for name, holder in holders.items():
+        check_integers(f"An integer in the data of {name}", holder)
+    return run_compiled(fitness, search, bool(stochastic), bar_steps)
 
 
 @functools.wraps(maximize, assigned=())  # so that help() lists the options

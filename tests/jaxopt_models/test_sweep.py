@@ -144,6 +144,38 @@ def test_bad_input_is_named(args, options, message):
         jm.sweep(lambda row: row, args, **options)
 
 
+@pytest.mark.parametrize(
+    "column",
+    [
+        np.array([1, 2**31]),
+        np.array([1, -(2**31) - 1], ">i8"),
+        np.array([[1], [2**32]], np.uint64),
+        [1, 2**40],
+        [-1, 2**63],
+        [[1], [2**70]],
+        [0.5, 10**400],
+        range(2**31 - 1, 2**31 + 1),
+        pd.Series([1, 2**40], dtype="Int64"),
+        pd.Series([1, 2**70]),
+        pl.Series([1, 2**40]),
+    ],
+)
+def test_integers_that_jax_would_change_are_refused(column):
+    with pytest.raises(ValueError, match=r"args\['id'\] holds an integer too large"):
+        jm.sweep(lambda row: row, {"id": column})
+
+
+def test_integers_that_fit_stay_exact():
+    for column in [-(2**31), 2**31 - 1], np.array([0, 2**32 - 1], np.uint64), [1, 2.0**70]:
+        assert jm.sweep(lambda n: n, column).tolist() == list(column)
+    with jax.enable_x64(True):
+        wide = jm.sweep(lambda n: n, [2**62 + 1, 0])
+        assert wide.tolist() == [2**62 + 1, 0]
+    for call in lambda: jm.sweep(abs, wide), jax.jit(lambda: jm.sweep(abs, [2**40])):
+        with pytest.raises(ValueError, match="args holds an integer too large for int32"):
+            call()
+
+
 def test_keys_that_depend_on_the_batch_are_refused():
     with pytest.raises(ValueError, match="rbg"):
         jm.sweep(jax.random.normal, jax.random.split(jax.random.key(0, impl="rbg"), 4))

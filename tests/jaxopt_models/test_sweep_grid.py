@@ -116,6 +116,7 @@ def test_a_grid_resumes_and_refuses_another(tmp_path, compilations):
         ({"a": [mj.Tree()]}, {}, "Name them"),
         ({"a": [2**40]}, {}, "too large for int32"),
         ({"a": [1, 10**30]}, {}, "too large for int32"),
+        ({"a": [0.5, 10**400]}, {}, "too large even for a float"),
         ({"seed": [1]}, {}, "Seeds go in seeds"),
         ({"value": [1]}, {}, "Two columns would be named 'value'"),
         ({"a": [1]}, {"static": ["b"]}, "static names 'b'"),

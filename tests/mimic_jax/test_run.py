@@ -229,3 +229,22 @@ def test_bad_input_is_named(options, message):
 def test_too_many_variables():
     with pytest.raises(ValueError, match="the limit is 10000"):
         mj.maximize(jnp.sum, mj.Binary(10_001), KEY)
+
+
+@pytest.mark.parametrize("data", [np.full(20, 2**32 + 1), np.int64(2**31), 2**40])
+@pytest.mark.parametrize("name", ["fitness", "repair", "stop"])
+def test_data_that_would_wrap_round_are_refused(name, data):
+    with pytest.raises(ValueError, match=f"data of {name} does not fit in int32"):
+        run(**{name: Partial(jnp.dot, {"weights": data})})
+
+
+def test_large_integers_are_never_changed(x64):
+    mimic = mj.MIMIC(mj.Binary(1), 2)
+    with pytest.raises(ValueError, match=r"fitness is int64\. Pass that to init"):
+        mimic.tell([[0], [1]], [1, 2**32], mimic.init(np.int32))
+    with pytest.raises(ValueError, match="weights holds an integer that does not fit in 64 bits"):
+        mj.problems.Knapsack([1, 2**70], [1, 1], 1)
+    with pytest.raises(ValueError, match="the limit is"):
+        mj.problems.Queens(10**400)
+    first, second = (mj.problems.KColoring.planted(20, 2, 9, 2**60 + i).edges for i in (0, 1))
+    assert (first != second).any()

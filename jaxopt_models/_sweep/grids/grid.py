@@ -102,7 +102,7 @@ def sweep_grid(
                 if setting.is_static:
                     fixed[name] = setting.values[level[0]]
                 else:
-                    traced[name] = np.array(setting.values)[level]
+                    traced[name] = setting.values[level]
             results = sweep(
                 functools.partial(_one_run, fn, fixed),
                 (seeds[seed].astype(np.uint32), traced),

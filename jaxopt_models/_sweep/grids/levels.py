@@ -8,13 +8,14 @@ import jax
 import numpy as np
 
 from jaxopt_models._arrays import as_count, is_key
+from jaxopt_models._sweep.integers import as_exact_array
 
 MAX_ROWS = 10**8
 
 
 class Setting(NamedTuple):
     labels: list[Any]  # for the frame
-    values: list[Any]  # for `fn`
+    values: Any  # for `fn`; an array unless they are static
     is_static: bool
 
 
@@ -23,6 +24,7 @@ def as_setting(name: str, levels: Any, static: bool) -> Setting:
         raise ValueError(f"grid cannot have a setting named {name!r}. Seeds go in seeds.")
     if isinstance(levels, str | bytes | set | frozenset) or not np.iterable(levels):
         raise ValueError(f"grid[{name!r}] must be a list of values, not {levels!r}.")
+    values: Any
     if isinstance(levels, Mapping):
         labels, values = list(levels), list(levels.values())
     else:
@@ -41,13 +43,7 @@ def as_setting(name: str, levels: Any, static: bool) -> Setting:
         isinstance(value, int | float) and not isinstance(value, bool) for value in values
     )
     if numeric and not static:
-        limits = np.iinfo(jax.dtypes.canonicalize_dtype(int))
-        if all(isinstance(value, int) for value in values) and not (
-            limits.min <= min(values) and max(values) <= limits.max
-        ):
-            raise ValueError(
-                f"grid[{name!r}] holds an integer too large for {limits.dtype}. Use floats."
-            )
+        values = as_exact_array(f"grid[{name!r}]", values)
     return Setting(labels, values, static or not numeric)
 
 

@@ -222,6 +222,47 @@ def test_only_the_attributes_that_are_read_count(tmp_path, monkeypatch, redone):
     assert len(redone) == len(X)
 
 
+@pytest.mark.parametrize("lookup", [dict.__getitem__, dict.get])
+@pytest.mark.parametrize("wrap", [lambda f: f, lambda f: lambda x: f(x)])
+def test_a_callable_dictionary_of_attributes(tmp_path, lookup, wrap):
+    class Model(dict):
+        __getattr__ = lookup
+
+        def __call__(self, x):
+            return self.scale * x
+
+    def call(scale):
+        return jm.sweep(wrap(Model(scale=scale)), X, checkpoint_dir=tmp_path)
+
+    np.testing.assert_array_equal(call(2.0), 2 * X)
+    refused(tmp_path, r"\['scale'\].* was 2\.0 and is now 3\.0", lambda: call(3.0))
+
+
+def test_huge_integers_are_told_apart(tmp_path, monkeypatch):
+    def call(modulus):
+        held = [modulus], {modulus: 1}, range(modulus), np.array([modulus])
+        return jm.sweep(lambda x: x * (modulus and len(held)), X, checkpoint_dir=tmp_path / "a")
+
+    def grid(n):
+        return jm.sweep_grid(
+            lambda key, n: n % 7, {"n": [n]}, seeds=1, static="n", checkpoint_dir=tmp_path / "b"
+        )
+
+    np.testing.assert_array_equal(call(10**5000), call(10**5000))
+    assert grid(10**5000)["value"].tolist() == [pow(10, 5000, 7)]
+    upgrade(monkeypatch)
+    refused(tmp_path, "modulus was a huge number", lambda: call(10**5000 + 1))
+    refused(tmp_path, "other values of n", lambda: grid(10**5000 + 1))
+
+
+@pytest.mark.parametrize("path", ["gs://a/b", Path("gs://a/b"), Path("s3://a"), "logs:/a", "a/gs:"])
+def test_urls_are_refused(tmp_path, monkeypatch, path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, "orbax.checkpoint", None)  # nothing may try the address
+    refused(tmp_path, "reads as a URL", lambda: jm.sweep(jnp.square, X, checkpoint_dir=path))
+    refused(tmp_path, "reads as a URL", lambda: jm.load_sweep(path))
+
+
 def library_function(x):
     """Stands for code in an installed package, whose source no checkpoint records."""
     return jax.random.normal(jax.random.key(x.astype(int)))

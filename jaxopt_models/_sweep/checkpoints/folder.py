@@ -7,6 +7,7 @@ import contextlib
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,15 @@ _MANIFEST, _UNFINISHED, _LOCK = "sweep.json", "sweep.json.tmp", "sweep.lock"
 
 
 def as_folder(directory: Any) -> Path:
-    if not isinstance(directory, str | os.PathLike) or "://" in str(directory) or directory == "":
+    if not isinstance(directory, str | os.PathLike) or directory == "":
         raise ValueError(f"checkpoint_dir must be the path of a folder, not {directory!r}.")
     folder = Path(directory).expanduser().absolute()
+    # `Path` drops one of a URL's two slashes, and Orbax puts it back after any "gs:".
+    if re.search(r"^[a-zA-Z][\w+.-]+:/|://", os.fspath(directory)) or "gs:/" in f"{folder}/":
+        raise ValueError(
+            f"checkpoint_dir must be the path of a folder, but {directory} reads as a URL. "
+            "Use a local or mounted disk, and no folder whose name ends with 'gs:'."
+        )
     if "\\" in str(folder):  # Orbax would write to another folder
         raise ValueError(f"The path of checkpoint_dir cannot hold a backslash, as {folder} does.")
     return folder

@@ -12,7 +12,7 @@ import types
 from typing import Any
 
 from jaxopt_models._sweep.checkpoints.source import source_checksum
-from jaxopt_models._sweep.checkpoints.texts import as_text, digest
+from jaxopt_models._sweep.checkpoints.texts import as_text, digest, spelled
 from jaxopt_models._sweep.names import PACKAGES, is_ours
 
 _CALLED_BY_LIBRARIES = "__call__", "init", "fit", "sample"
@@ -54,7 +54,7 @@ def _members(value: Any) -> dict[str, Any]:
     if isinstance(value, types.MethodType):
         return {"": value.__func__, ".self": value.__self__}
     if isinstance(value, dict):
-        return {f"[{key!r}]": item for key, item in value.items()}
+        return {f"[{spelled(key)}]": item for key, item in value.items()}
     if isinstance(value, list | tuple):
         if fields := getattr(value, "_fields", None):
             return {f".{name}": item for name, item in zip(fields, value, strict=True)}
@@ -78,6 +78,18 @@ def _attributes(value: Any) -> dict[str, Any]:
     return {name: item for owner in owners for name, item in getattr(owner, "__dict__", {}).items()}
 
 
+def _unwrapped(value: Any) -> Any:
+    """The function behind a property or a decorator, such as `jax.jit`."""
+    if isinstance(value, property):
+        return value.fget
+    # `inspect.unwrap` would ask `__getattr__`, which in a dictionary of settings answers anything.
+    owner = value.__func__ if isinstance(value, types.MethodType) else value
+    is_function = callable(value) and not isinstance(value, type)
+    if is_function and inspect.getattr_static(owner, "__wrapped__", None) is not None:
+        return _unwrapped(value.__wrapped__)
+    return value
+
+
 def read_settings(roots: dict[str, Any]) -> dict[str, dict[str, str]]:
     """By name, a checksum of each of the user's functions that these reach, and each value."""
     sources: dict[str, str] = {}
@@ -88,9 +100,7 @@ def read_settings(roots: dict[str, Any]) -> dict[str, dict[str, str]]:
     named, unnamed = set(_CALLED_BY_LIBRARIES), collections.defaultdict(list)
     while queue and len(values) < _MOST_VALUES:
         name, value = queue.popleft()
-        if callable(value) and not isinstance(value, type):
-            value = inspect.unwrap(value)  # such as from jax.jit
-        value = value.fget if isinstance(value, property) else value
+        value = _unwrapped(value)
         if (text := as_text(value)) is not None:
             values[name] = text if len(text) <= 80 else f"{text[:50]}… ({digest(text)})"
         elif isinstance(value, types.FunctionType) and not _is_users(value.__module__):

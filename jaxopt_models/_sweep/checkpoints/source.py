@@ -6,7 +6,7 @@ import functools
 import inspect
 from typing import Any
 
-from jaxopt_models._sweep.checkpoints.texts import digest
+from jaxopt_models._sweep.checkpoints.texts import digest, spelled
 
 NO_SOURCE = "unknown"
 
@@ -35,7 +35,7 @@ def _words(node: Any) -> list[str]:
     if isinstance(node, list):
         return [word for item in node for word in _words(item)]
     if not isinstance(node, ast.AST):
-        return [] if node is None else [repr(node)]
+        return [] if node is None else [spelled(node)]
     if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
         return []
     return [type(node).__name__, *_words([value for _, value in ast.iter_fields(node)]), ")"]

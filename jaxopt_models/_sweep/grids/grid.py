@@ -13,6 +13,7 @@ import numpy as np
 
 from jaxopt_models._sweep.checkpoints.folder import as_folder
 from jaxopt_models._sweep.checkpoints.grid_folder import claimed
+from jaxopt_models._sweep.checkpoints.texts import spelled
 from jaxopt_models._sweep.grids.frames import import_pandas, table_columns, table_row
 from jaxopt_models._sweep.grids.levels import MAX_ROWS, Setting, as_seeds, as_setting
 from jaxopt_models._sweep.host import checksum
@@ -23,7 +24,7 @@ def _describe(settings: dict[str, Setting], seeds: np.ndarray) -> dict[str, Any]
     return {
         "settings": [[name, setting.is_static] for name, setting in settings.items()],
         "seeds": checksum(seeds.astype(np.uint32)),
-    } | {f"values of {name}": repr(setting.labels) for name, setting in settings.items()}
+    } | {f"values of {name}": spelled(setting.labels) for name, setting in settings.items()}
 
 
 def _one_run(fn: Callable[..., Any], fixed: dict[str, Any], row: Any) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """Users' arguments in one form, or a ValueError that names the cause."""
 
 import contextlib
-import math
 import numbers
 from typing import Any
 
@@ -32,7 +31,7 @@ def as_size(name: str, value: Any, least: int = 1, most: float = np.inf) -> int:
     number = value.item() if is_array and value.shape == () else value
     if not (isinstance(number, numbers.Real) and number % 1 == 0 and not number < least):
         raise ValueError(f"{name} must be a whole number, at least {least}, not {value!r}.")
-    size = math.floor(number)
+    size = int(number) if isinstance(number, numbers.Integral) else int(float(number))
     if size > most:
         raise ValueError(f"{name} is {size:,}; the limit is {most:,}. Use a smaller problem.")
     return size

@@ -9,6 +9,7 @@ from jax import Array
 
 from mimic_jax._arguments import as_numbers
 from mimic_jax._growth import Growth
+from mimic_jax._printing import listing
 
 
 class Tally(NamedTuple):
@@ -30,6 +31,11 @@ class State(NamedTuple):
     tally: Tally
     growth: Growth | None
 
+    def __repr__(self) -> str:
+        shown = "best", "best_fitness", "evaluations", "generations", "stalled"
+        kind = type(self.distribution).__name__
+        return listing({name: getattr(self, name) for name in shown} | {"distribution": kind})
+
 
 class Generation(NamedTuple):
     """A report on one generation."""
@@ -40,6 +46,11 @@ class Generation(NamedTuple):
     evaluations: Array  # so far
     entropy: Array  # of the distribution that was sampled, in nats; an estimate
     population_size: Array
+
+    def __repr__(self) -> str:
+        """A history has a thousand rows by default, so only its ends show."""
+        with np.printoptions(threshold=12, edgeitems=3, precision=4):
+            return listing(self._asdict())
 
 
 def no_fitness(dtype: Any, minimize: bool) -> Array:

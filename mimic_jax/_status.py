@@ -37,7 +37,7 @@ _SENTENCES = {
     Status.TARGET_REACHED: "Reached the target.",
     Status.MAX_GENERATIONS: "Ran all its generations. Raise max_generations to search longer.",
     Status.MAX_EVALUATIONS: "Spent its evaluations. Raise max_evaluations to search longer.",
-    Status.STALLED: "The best fitness stopped improving. Raise population_size or patience.",
+    Status.STALLED: "The best fitness stopped improving. Raise patience to search longer.",
     Status.NO_FITNESS: "Every candidate's fitness was NaN. Make fitness return a number.",
     Status.INVALID_KEEP_FRACTION: "keep_fraction must be in (0, 1]. For 20%, pass 0.2.",
     Status.INVALID_SMOOTHING: "smoothing must be positive and finite.",

@@ -5,15 +5,17 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from mimic_jax._arguments import as_numbers
+from mimic_jax._models.ordering import Ordering
 from mimic_jax._runs.result import Result
 
 __all__ = ["plot_convergence", "plot_structure"]
 
 
 def plot_convergence(
-    result: Result, *, by: str = "generation", label: str = "median", ax: Axes | None = None
+    result: Result, *, by: str = "generation", label: str | None = None, ax: Axes | None = None
 ) -> Axes:
     """The best fitness so far: over a batch of runs, its median and its 10% to 90% band.
 
@@ -41,19 +43,39 @@ def plot_convergence(
         )
     low, median, high = np.nanquantile(best.astype(float), [0.1, 0.5, 0.9], axis=0)
     ax = ax or plt.subplots(layout="constrained")[1]
-    (line,) = ax.plot(places, median, label=label)
-    ax.fill_between(places, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
+    if label is None and len(best) > 1:
+        label = f"median of {len(best):,} runs, and 10% to 90%"
+    (line,) = ax.step(places, median, where="post", label=label)
+    ax.fill_between(places, low, high, step="post", color=line.get_color(), alpha=0.2, linewidth=0)
     ax.set(xlabel=by, ylabel="best fitness so far")
-    ax.legend()
+    if ax.get_xscale() == "linear":
+        ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
+        ax.xaxis.set_major_formatter(EngFormatter(sep=""))
+    if label is not None:
+        ax.legend()
     return ax
+
+
+def _links(distribution: Any, parent: np.ndarray) -> np.ndarray:
+    """(lines, 2): the variables that each line joins."""
+    links = np.column_stack([np.arange(len(parent)), parent])
+    if isinstance(distribution, Ordering) and not distribution.by_position:
+        # A tour is learnt in both directions, so parents alone would leave gaps in it.
+        follows = np.asarray(distribution.weights[:-1])
+        strength = np.where(np.eye(len(parent), dtype=bool), 0, follows + follows.T)
+        neighbours = np.argsort(-strength, axis=1)[:, :2]
+        links = np.column_stack([np.indices(neighbours.shape)[0].ravel(), neighbours.ravel()])
+    return np.unique(np.sort(links[links[:, 0] != links[:, 1]]), axis=0)
 
 
 def plot_structure(learnt: Any, *, positions: Any = None, ax: Axes | None = None) -> Axes:
     """A line from each variable to its parent, for a `Result` or a distribution.
 
-    The variables lie on a circle, unless `positions` (n, 2) places them.
+    In a tour each item is joined to its two likeliest neighbours. The variables lie on a circle,
+    unless `positions` (n, 2) places them.
     """
-    parent = np.asarray(getattr(getattr(learnt, "distribution", learnt), "parent", ()))
+    distribution = getattr(learnt, "distribution", learnt)
+    parent = np.asarray(getattr(distribution, "parent", ()))
     if parent.ndim != 1 or parent.size == 0:
         raise ValueError(
             "learnt must be one Result or distribution with a parent for each variable. "
@@ -66,7 +88,9 @@ def plot_structure(learnt: Any, *, positions: Any = None, ax: Axes | None = None
     if positions.shape != (len(parent), 2):
         raise ValueError(f"positions must have shape ({len(parent)}, 2), not {positions.shape}.")
     ax = ax or plt.subplots(layout="constrained")[1]
-    ax.plot(*np.stack([positions, positions[parent]]).transpose(2, 0, 1), color="C0")
+    links = _links(distribution, parent)
+    ax.plot(*positions[links].T, color="C0", linewidth=1)
+    ax.set_title("Learnt dependencies" if len(links) else "No variable depends on another")
     numbered = len(parent) <= 60
     ax.plot(
         *positions.T, "o", color="C0", markerfacecolor="white", markersize=13 if numbered else 3

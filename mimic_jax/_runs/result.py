@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from mimic_jax._arguments import as_key, is_traced
+from mimic_jax._printing import listing
 from mimic_jax._state import Generation, State
 from mimic_jax._status import Status, StatusArray
 
@@ -54,6 +55,4 @@ class Result:
 
     def __repr__(self) -> str:
         shown = "best", "best_fitness", "evaluations", "generations", "status"
-        # Later lines of a value line up under its first.
-        values = (str(getattr(self, name)).replace("\n", "\n" + " " * 14) for name in shown)
-        return "\n".join(f"{name:14}{value}" for name, value in zip(shown, values, strict=True))
+        return listing({name: getattr(self, name) for name in shown})

@@ -454,6 +454,7 @@ def test_format_version_1_still_opens(tmp_path, redone):
     loaded = jm.load_sweep(tmp_path / "copy")
     assert loaded.rows.tolist() == [0, 1, 2, 3, 8, 9]
     assert loaded.results["result['halves']"][-1].tolist() == [0, 4.5, 9]
+    assert repr(loaded).startswith("6 of 10 runs are saved\n  result['even']: bool[6]\n")
     result = jm.sweep(stored_function, range(10), checkpoint_dir=tmp_path / "copy")
     chex.assert_trees_all_equal(result, jax.jit(jax.vmap(stored_function))(np.arange(10)))
     assert redone == [4, 5, 6, 7]

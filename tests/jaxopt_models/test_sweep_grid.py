@@ -54,6 +54,7 @@ def test_results_bring_their_status_and_failures_are_counted():
     frame = jm.sweep_grid(fn, {"code": [0, 2]}, seeds=3)
     assert frame["fit.status"].tolist()[2:4] == [str(jm.Status(0)), str(jm.Status(2))]
     assert frame["run.status"][0] == str(mj.Status(1))
+    assert frame.columns.get_loc("run.status") < frame.columns.get_loc("fit.coef[0]")
     assert not [name for name in frame if "details" in name or "history" in name]
     summary = jm.summarize_seeds(frame).set_index(["quantity", "code"])
     assert summary.loc["fit.coef[0]", "failed"].tolist() == [0, 3]

@@ -79,7 +79,10 @@ def test_a_run_continues_from_a_result_under_a_new_fitness():
     assert second.history.mean_fitness[0] + 99 > first.history.mean_fitness[1]
     assert first.history.entropy[0] == pytest.approx(20 * np.log(2), rel=1e-5)
     assert second.history.entropy[0] < first.history.entropy[1]
-    assert len(plot_structure(second).lines) == 21
+    *links, nodes = plot_structure(second, positions=np.c_[range(20), np.zeros(20)]).lines
+    pairs = {frozenset(pair) for pair in enumerate(second.distribution.parent.tolist())}
+    assert {frozenset(line.get_xdata()) for line in links} == {p for p in pairs if len(p) == 2}
+    assert (len(links), len(nodes.get_xdata())) == (19, 20)
     with pytest.raises(ValueError, match="another space"):
         mj.maximize(jnp.sum, mj.Binary(21), KEY, start=first)
 
@@ -177,3 +180,15 @@ def test_a_growing_population_shows_a_model_only_real_candidates():
     for values in np.arange(30, 40), np.arange(11, 21):
         state, _ = mimic.tell(values[:, None], values, state)
     assert state.distribution == (37, 11)
+
+
+def test_a_learnt_tour_is_drawn_whole():
+    tour, weights = np.array([0, 3, 1, 4, 2]), np.full((6, 5), 0.01)
+    # Each item's likeliest predecessor alone would join only some of the pairs.
+    weights[tour, np.roll(tour, 1)] = weights[np.roll(tour, 1), tour] = [5, 1, 4, 2, 3]
+    positions = np.c_[range(5), np.zeros(5)]
+    ax = plot_structure(mj.Ordering(weights, np.array(False)), positions=positions)
+    drawn = sorted(line.get_xdata().tolist() for line in ax.lines[:-1])
+    assert drawn == [[0, 2], [0, 3], [1, 3], [1, 4], [2, 4]]
+    ax = plot_structure(mj.Ordering(weights, np.array(True)))
+    assert (len(ax.lines), ax.get_title()) == (1, "No variable depends on another")

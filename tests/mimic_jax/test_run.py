@@ -106,6 +106,13 @@ def test_history_and_its_plot():
     assert (history.mean_fitness < history.threshold).all()
     drawn = plot_convergence(result).lines[0].get_ydata()
     np.testing.assert_array_equal(drawn, history.best_fitness[:last])
+    assert plot_convergence(result).get_legend() is None
+    batch = jax.tree.map(lambda a: np.stack([a, a]), result)
+    assert "median of 2 runs" in plot_convergence(batch).get_legend().texts[0].get_text()
+    lines = repr(result.history).splitlines()
+    assert [line.split()[0] for line in lines] == list(history._fields)
+    assert lines[-1] == "population_size  [50 50 50 ... 50 50 50]"
+    assert repr(result.state).splitlines()[1::4] == ["best_fitness  20", "distribution  BinaryTree"]
 
 
 def test_new_settings_and_data_do_not_recompile(compilations):

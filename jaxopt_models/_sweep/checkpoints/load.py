@@ -23,6 +23,10 @@ class SavedSweep(NamedTuple):
     def finished(self) -> bool:
         return len(self.rows) == self.runs
 
+    def __repr__(self) -> str:
+        lines = (f"{name}: {leaf.dtype}{list(leaf.shape)}" for name, leaf in self.results.items())
+        return "\n  ".join([f"{len(self.rows):,} of {self.runs:,} runs are saved", *lines])
+
 
 def load_sweep(checkpoint_dir: str | os.PathLike[str]) -> SavedSweep:
     """Read a finished, interrupted or running sweep. It changes nothing in the folder."""

@@ -68,9 +68,12 @@ def _sentences(status: Any) -> Any:
 
 
 def table_columns(rows: dict[str, Any]) -> dict[str, np.ndarray]:
-    """A vector takes a column for each entry: "coef[0]", "coef[1]" and so on."""
+    """A vector takes a column for each entry: "coef[0]", "coef[1]" and so on.
+
+    Scalars come first, where a long vector cannot push them off the screen.
+    """
     columns = {}
-    for name, value in rows.items():
+    for name, value in sorted(rows.items(), key=lambda field: len(field[1].shape) > 1):
         array = _sentences(value) if _is_status(value) else to_host(value)
         if array.dtype.itemsize < 4 and jax.dtypes.issubdtype(array.dtype, np.floating):
             array = array.astype(np.float32)  # pandas computes with nothing narrower

@@ -44,6 +44,11 @@ def as_bytes(array: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
+def fingerprint(array: np.ndarray) -> tuple[Any, ...]:
+    """Of every bit, also of those that JAX would drop."""
+    return str(array.dtype), array.shape, hashlib.sha256(as_bytes(array).data).hexdigest()
+
+
 def checksum(array: np.ndarray) -> str:
     """Of the values as JAX will see them. It reads a block at a time, as the array may be huge."""
     dtype, array = jax.dtypes.canonicalize_dtype(array.dtype), np.atleast_1d(array)

@@ -1,14 +1,13 @@
 """What a sweep computes in Python. The trace shows only that it calls something."""
 
 import functools
-import hashlib
 import inspect
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from jaxopt_models._sweep.host import as_bytes
+from jaxopt_models._sweep.host import fingerprint
 from jaxopt_models._sweep.names import is_ours
 
 
@@ -22,7 +21,7 @@ def _contents(value: Any, holders: tuple[int, ...] = ()) -> Iterator[Any]:
     if isinstance(value, int | float | str | np.generic):
         yield value
     elif isinstance(value, np.ndarray):
-        yield value.shape, hashlib.sha256(as_bytes(value).data).hexdigest()
+        yield fingerprint(value)
     elif sparse.issparse(value):
         entries = value.tocoo(copy=True)
         entries.sum_duplicates()  # and sorts them, as using the matrix may do in place

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
-from jaxopt_models._sweep.host import as_bytes, to_host
+from jaxopt_models._sweep.host import fingerprint, to_host
 from jaxopt_models._sweep.names import is_ours
 
 
@@ -72,8 +72,7 @@ def identify(jaxpr: Any) -> Identity:
         if value is None or isinstance(value, int | float | str | enum.Enum | np.dtype):
             return repr(value)
         if isinstance(value, np.generic | np.ndarray | jax.Array) or hasattr(value, "__array__"):
-            array = to_host(value)
-            return str(array.dtype), array.shape, hashlib.sha256(as_bytes(array).data).hexdigest()
+            return fingerprint(to_host(value))
         objects.append(value)
         if isinstance(value, set | frozenset):
             return sorted(map(repr, value))

@@ -17,8 +17,8 @@ from hypothesis import strategies as st
 import jaxopt_models as jm
 import mimic_jax as mj
 from examples import coverage
-from jaxopt_models._sweep import chunks, memory
-from jaxopt_models._sweep.tracing import trace
+from jaxopt_models._sweep.running import chunks, memory
+from jaxopt_models._sweep.running.tracing import trace
 
 KEYS = jax.random.split(jax.random.key(0), 13)
 X = np.arange(6, dtype=np.float32)
@@ -144,6 +144,38 @@ def test_bad_input_is_named(args, options, message):
         jm.sweep(lambda row: row, args, **options)
 
 
+@pytest.mark.parametrize(
+    "column",
+    [
+        np.array([1, 2**31]),
+        np.array([1, -(2**31) - 1], ">i8"),
+        np.array([[1], [2**32]], np.uint64),
+        [1, 2**40],
+        [-1, 2**63],
+        [[1], [2**70]],
+        [0.5, 10**400],
+        range(2**31 - 1, 2**31 + 1),
+        pd.Series([1, 2**40], dtype="Int64"),
+        pd.Series([1, 2**70]),
+        pl.Series([1, 2**40]),
+    ],
+)
+def test_integers_that_jax_would_change_are_refused(column):
+    with pytest.raises(ValueError, match=r"args\['id'\] holds an integer too large"):
+        jm.sweep(lambda row: row, {"id": column})
+
+
+def test_integers_that_fit_stay_exact():
+    for column in [-(2**31), 2**31 - 1], np.array([0, 2**32 - 1], np.uint64), [1, 2.0**70]:
+        assert jm.sweep(lambda n: n, column).tolist() == list(column)
+    with jax.enable_x64(True):
+        wide = jm.sweep(lambda n: n, [2**62 + 1, 0])
+        assert wide.tolist() == [2**62 + 1, 0]
+    for call in lambda: jm.sweep(abs, wide), jax.jit(lambda: jm.sweep(abs, [2**40])):
+        with pytest.raises(ValueError, match="args holds an integer too large for int32"):
+            call()
+
+
 def test_keys_that_depend_on_the_batch_are_refused():
     with pytest.raises(ValueError, match="rbg"):
         jm.sweep(jax.random.normal, jax.random.split(jax.random.key(0, impl="rbg"), 4))
@@ -157,6 +189,16 @@ def test_one_compilation_serves_ragged_chunks_and_new_data(compilations, started
     for _ in range(2):
         jm.sweep(lambda x: jax.lax.fori_loop(0, 3, lambda _, x: x * x, x), X)
     assert len(compilations) == 2
+
+
+def test_a_repeated_call_asks_the_compiler_nothing(monkeypatch, compilations):
+    traces, shift = [], np.ones(2, np.float32)
+    fn = jax.jit(lambda x: traces.append(x) or jnp.cos(x) + shift)
+    first = jm.sweep(fn, X)
+    assert len(compilations) == 1
+    monkeypatch.delattr(chunks, "compiled_bytes")
+    np.testing.assert_array_equal(jm.sweep(fn, X[::-1]), np.asarray(first)[::-1])
+    assert len(traces) == len(compilations) == 1
 
 
 def test_a_closure_is_never_stale():
@@ -322,7 +364,7 @@ class Terminal(io.StringIO):
 def test_progress_shows_only_where_wanted(monkeypatch, stream, notebook, progress, shown):
     import tqdm.auto  # noqa: F401  (before it can take the test for a notebook)
 
-    monkeypatch.setattr("jaxopt_models._sweep.progress._QUIET_SECONDS", 0)
+    monkeypatch.setattr("jaxopt_models._sweep.running.progress._QUIET_SECONDS", 0)
     monkeypatch.setattr(sys, "stderr", stream())
     if notebook:
         monkeypatch.setitem(sys.modules, "ipykernel", object())

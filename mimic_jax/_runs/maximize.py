@@ -10,18 +10,18 @@ from typing import Any
 from jax import Array
 from jax.tree_util import Partial
 
-from mimic_jax._arguments import as_key, as_size, check_callable
-from mimic_jax._compiled_loop import run_compiled
+from mimic_jax._arguments import as_key, as_size, check_callable, check_integers
 from mimic_jax._growth import BATCH
 from mimic_jax._mimic import MIMIC, SELECTION
 from mimic_jax._models.protocol import Model
-from mimic_jax._python_loop import run_in_python
-from mimic_jax._result import Result
-from mimic_jax._search import Search
+from mimic_jax._runs.compiled_loop import run_compiled
+from mimic_jax._runs.python_loop import run_in_python
+from mimic_jax._runs.result import Result
+from mimic_jax._runs.search import Search
+from mimic_jax._runs.stopping import Stopping, as_stopping
 from mimic_jax._spaces import Space
 from mimic_jax._state import State
 from mimic_jax._status import raise_concrete
-from mimic_jax._stopping import Stopping, as_stopping
 from mimic_jax.problems import DataProblem
 
 
@@ -142,7 +142,11 @@ def maximize(
     bar_steps = (stopping.generations if has_length else 0) if progress else None
     if python:
         return run_in_python(fitness, search, executor, bar_steps)
-    return run_compiled(_as_pytree("fitness", fitness), search, bool(stochastic), bar_steps)
+    fitness = _as_pytree("fitness", fitness)
+    holders = {"fitness": fitness, "repair": repair, "stop": stop, "model": model}
+    for name, holder in holders.items():
+        check_integers(f"An integer in the data of {name}", holder)
+    return run_compiled(fitness, search, bool(stochastic), bar_steps)
 
 
 @functools.wraps(maximize, assigned=())  # so that help() lists the options

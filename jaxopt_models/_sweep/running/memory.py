@@ -7,7 +7,7 @@ from typing import Any
 import jax
 from jax.extend.core import Literal, jaxprs_in_params
 
-from jaxopt_models._sweep.tracing import Run
+from jaxopt_models._sweep.running.tracing import Run
 
 # A CPU is fastest while a chunk stays in cache, and this much work hides the cost of starting it.
 _CPU_CHUNK = 2**23
@@ -57,7 +57,7 @@ def compiled_bytes(compiled: Any, shared: list[Any]) -> int:
     """What a chunk takes on one device, by the compiler's own count."""
     used = compiled.memory_analysis()
     total = used.temp_size_in_bytes + used.argument_size_in_bytes + used.output_size_in_bytes
-    return total - sum(array.nbytes for array in shared)
+    return total - sum(map(_bytes, shared))
 
 
 def even_size(runs: int, most: int) -> int:

@@ -11,7 +11,8 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
-from jaxopt_models._sweep.host import as_bytes, to_host
+from jaxopt_models._sweep.host import fingerprint, to_host
+from jaxopt_models._sweep.names import is_ours
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +36,7 @@ def _parameters(equation: Any) -> dict[str, Any]:
     if equation.primitive.name == "custom_vmap_call":
         # JAX wraps the rule anew at each trace. Another's rule might read values that change.
         rule = getattr(parameters["rule"], "rule", None)
-        if getattr(rule, "__module__", "").startswith(("jaxopt_models.", "mimic_jax.")):
+        if is_ours(rule):
             parameters["rule"] = rule
     return parameters
 
@@ -71,8 +72,7 @@ def identify(jaxpr: Any) -> Identity:
         if value is None or isinstance(value, int | float | str | enum.Enum | np.dtype):
             return repr(value)
         if isinstance(value, np.generic | np.ndarray | jax.Array) or hasattr(value, "__array__"):
-            array = to_host(value)
-            return str(array.dtype), array.shape, hashlib.sha256(as_bytes(array).data).hexdigest()
+            return fingerprint(to_host(value))
         objects.append(value)
         if isinstance(value, set | frozenset):
             return sorted(map(repr, value))

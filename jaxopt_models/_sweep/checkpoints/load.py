@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxopt_models._sweep.folder import as_folder, read_manifest
+from jaxopt_models._sweep.checkpoints.folder import as_folder, read_manifest
+from jaxopt_models._sweep.checkpoints.parts import Parts
 from jaxopt_models._sweep.host import allocate_results
-from jaxopt_models._sweep.parts import Parts
 
 
 class SavedSweep(NamedTuple):
@@ -22,6 +22,10 @@ class SavedSweep(NamedTuple):
     @property
     def finished(self) -> bool:
         return len(self.rows) == self.runs
+
+    def __repr__(self) -> str:
+        lines = (f"{name}: {leaf.dtype}{list(leaf.shape)}" for name, leaf in self.results.items())
+        return "\n  ".join([f"{len(self.rows):,} of {self.runs:,} runs are saved", *lines])
 
 
 def load_sweep(checkpoint_dir: str | os.PathLike[str]) -> SavedSweep:

@@ -10,6 +10,8 @@ from jax import Array
 AnyArray = Array | np.ndarray
 Tree = TypeVar("Tree")
 
+ALIGNMENT = 64  # XLA shares memory that starts on such a boundary, and copies any other
+
 
 def _culprits(frame: Any) -> str:
     """For a message: the columns of a data frame that are not numeric."""
@@ -43,6 +45,8 @@ def as_array(name: str, value: Any) -> AnyArray:
                 array = np.where(np.reshape(missing, array.shape), np.nan, array).astype(float)
         except jax.errors.TracerArrayConversionError:
             array = jnp.asarray(value)
+        except OverflowError:
+            raise ValueError(f"{name} holds an integer too large even for a float.") from None
         except (TypeError, ValueError) as error:
             raise ValueError(
                 f"{name} must be a dense, rectangular array of numbers{_culprits(value)}: {error}"

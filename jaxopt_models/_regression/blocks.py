@@ -11,11 +11,9 @@ import numpy as np
 from jax import Array, lax
 from numpy.lib.stride_tricks import as_strided
 
-from jaxopt_models._arrays import matmul
+from jaxopt_models._arrays import ALIGNMENT, matmul
 from jaxopt_models._batching import piece_size, varying_like
 from jaxopt_models._shards import in_parts, joined, over_parts, part_count
-
-_ALIGNMENT = 64  # bytes
 
 
 @jax.tree_util.register_dataclass
@@ -53,13 +51,13 @@ def borrow(X: Any) -> Any:
     XLA shares only memory that starts on a 64-byte boundary, which NumPy's seldom does. So the
     buffer has a margin at each end. It lies on X's own pages, and its contents are never used.
     """
-    if not (isinstance(X, np.ndarray) and X.size < 2**31 - _ALIGNMENT):
+    if not (isinstance(X, np.ndarray) and X.size < 2**31 - ALIGNMENT):
         return X
     by_column = X.flags.f_contiguous and not X.flags.c_contiguous
-    entries, margin = X.ravel("F" if by_column else "C"), _ALIGNMENT // X.itemsize
-    if -(entries.ctypes.data + X.nbytes) % mmap.PAGESIZE < _ALIGNMENT:
+    entries, margin = X.ravel("F" if by_column else "C"), ALIGNMENT // X.itemsize
+    if -(entries.ctypes.data + X.nbytes) % mmap.PAGESIZE < ALIGNMENT:
         entries = np.pad(entries, (0, margin))
-    skip = entries.ctypes.data % _ALIGNMENT // X.itemsize
+    skip = entries.ctypes.data % ALIGNMENT // X.itemsize
     before = as_strided(entries, (skip + 1,), (-X.itemsize,))[-1:]
     buffer = as_strided(before, (X.size + margin,), (X.itemsize,), writeable=False)
     return Borrowed(buffer, np.array(skip, np.int32), X.shape, by_column)

@@ -10,10 +10,8 @@ import numpy as np
 from jax import Array
 from jax.experimental import multihost_utils
 
-from jaxopt_models._arrays import is_key
+from jaxopt_models._arrays import ALIGNMENT, is_key
 from jaxopt_models._limits import host_memory
-
-_ALIGNMENT = 64  # XLA shares memory that starts on such a boundary, and copies any other
 
 
 def unwrap(leaf: Any) -> Any:
@@ -61,13 +59,13 @@ def checksum(array: np.ndarray) -> str:
 
 def _aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.empty(size + _ALIGNMENT, np.uint8)
-    return memory[-memory.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
+    memory = np.empty(size + ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % ALIGNMENT :][:size].view(dtype).reshape(shape)
 
 
 def shareable(array: np.ndarray) -> np.ndarray:
     """The array, or one copy of it, that all CPU devices can read in place."""
-    if array.flags.c_contiguous and array.ctypes.data % _ALIGNMENT == 0:
+    if array.flags.c_contiguous and array.ctypes.data % ALIGNMENT == 0:
         return array
     copy = _aligned(array.shape, array.dtype)
     copy[...] = array

@@ -24,10 +24,7 @@ def _check_range(name: str, integers: np.ndarray) -> None:
 
 def as_exact_array(name: str, value: Any) -> AnyArray:
     """`as_array`, if JAX can hold all the integers."""
-    try:
-        array = as_array(name, value)
-    except OverflowError:
-        raise ValueError(f"{name} holds an integer too large even for a float.") from None
+    array = as_array(name, value)
     if is_traced(array):
         return array
     if array.dtype.kind in "iu" and array.dtype != jax.dtypes.canonicalize_dtype(array.dtype):

@@ -56,6 +56,7 @@ def test_float32_stays_float32_under_x64(x64):
         ({"X": pd.DataFrame({"size": ["1"] * len(Y)})}, "real numbers.*columns size"),
         ({"X": pd.DataFrame(X).assign(day=pd.Timestamp(0))}, "X must be .*columns day"),
         ({"X": KEY}, "X must hold real numbers, but is a random key"),
+        ({"l2": 10**400}, "l2 holds an integer too large"),
         ({"y": None}, "y must hold real numbers, but is None"),
         ({"X": FRAME, "y": pd.Series(Y)[::-1]}, "y has the labels of the frame's rows in another"),
         ({"X": FRAME, "l2": pd.Series([9, 0, 0], list("cba"))}, "l2 has the labels of X's columns"),

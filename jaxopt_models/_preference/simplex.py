@@ -4,6 +4,9 @@
 
 The basis has one move for each basket, and its prices are utility values. Most flows are zero, so
 ties are broken as if a trickle entered at every basket, which keeps the method from cycling.
+
+The move that enters is that of the steepest edge: it gains most for the change that it makes to
+the flows. The edges' lengths are kept up by Goldfarb and Reid's recurrence.
 """
 
 from typing import NamedTuple
@@ -12,10 +15,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxopt_models._arrays import matmul
-from jaxopt_models._batching import varying_like
+from jaxopt_models._arrays import matmul, matvec, vecmat
+from jaxopt_models._batching import map_in_pieces, varying_like
 from jaxopt_models._linalg import inv
 from jaxopt_models._preference.moves import Move, transitions
+from jaxopt_models._preference.projection import dot
 
 
 class Pool(NamedTuple):
@@ -32,6 +36,11 @@ class Pool(NamedTuple):
         return jax.vmap(lambda owner, move: move.gain(values - values[owner]))(
             self.owner, self.move
         )
+
+    def fall(self, table: Array) -> Array:
+        """For one move: by how much the rows of `table`, one for each basket, fall along it."""
+        members, shares, _ = self.move.mixture
+        return table[self.owner] - dot(shares, table.at[members].get(mode="fill", fill_value=0))
 
     def net_outflow(self, flows: Array, count: int) -> Array:
         members, shares, _ = self.move.mixture
@@ -54,6 +63,13 @@ class Vertex(NamedTuple):
     values: Array  # (m,)
 
 
+class _Walk(NamedTuple):
+    vertex: Vertex
+    gains: Array  # (k,)
+    lengths: Array  # (k,) of the edges, squared
+    pivots: Array
+
+
 def solve_basis(basis: Pool, outflow: Array) -> tuple[Array, Array, Array]:
     """The inverse, the flows that balance the other moves' `outflow`, and the values."""
     inverse = basis.inverse()
@@ -72,19 +88,24 @@ def pivot_to_optimum(pool: Pool, vertex: Vertex, tolerance: Array) -> tuple[Vert
     """Pivot until no move gains more than `tolerance`, or for a while. Also counts the pivots."""
     count, eps = len(vertex.basis), float(jnp.finfo(vertex.flows.dtype).eps)
 
+    falls = jax.vmap(Pool.fall, (0, None))
+
     def gains(vertex: Vertex) -> Array:
         gains = jnp.where(pool.capacity > 0, pool.gains(vertex.values), 0)
         return jnp.where(vertex.full, -gains, gains).at[vertex.basis].set(0)
 
-    def pivot(carry: tuple[Vertex, Array, Array]) -> tuple[Vertex, Array, Array]:
-        (basis, full, inverse, flows, trickle, values), gain, pivots = carry
-        entering = gain.argmax().astype(jnp.int32)
+    def pivot(walk: _Walk) -> _Walk:
+        (basis, full, inverse, flows, trickle, values), gain, lengths, pivots = walk
+        entering = (
+            jnp.where(gain > tolerance, gain / jnp.sqrt(lengths), -1).argmax().astype(jnp.int32)
+        )
         newcomer, capacity = pool.take(entering[None]), pool.capacity[entering]
         sign = jnp.where(full[entering], -1, 1).astype(flows.dtype)
         # The flows that would do the newcomer's work. Unrefined, a zero could pass for a pivot.
         work = newcomer.net_outflow(jnp.ones_like(newcomer.capacity), count)
-        column = matmul(work, inverse)
-        column += matmul(work - pool.take(basis).net_outflow(column, count), inverse)
+        column = pool.take(entering).fall(inverse)
+        # As a matrix product, this can take ten times as long on a CPU.
+        column += vecmat(work - pool.take(basis).net_outflow(column, count), inverse)
 
         # The ratio test: each flow falls at its rate, until one reaches 0 or its capacity.
         rate = sign * column
@@ -104,6 +125,12 @@ def pivot_to_optimum(pool: Pool, vertex: Vertex, tolerance: Array) -> tuple[Vert
         here = swaps & (jnp.arange(count) == leaving)
         prices = jnp.where(swaps, inverse[:, leaving] / column[leaving], 0)
         full = full.at[basis[leaving]].set(swaps & (rate[leaving] < 0))
+
+        ratios, length = falls(pool, prices), 1 + (column**2).sum()
+        lengths += ratios * (ratios * length - 2 * falls(pool, matvec(inverse, column)))
+        lengths = jnp.fmax(lengths, 1 + ratios**2)
+        lengths = lengths.at[basis[leaving]].set(length / speed**2)
+
         vertex = Vertex(
             basis=jnp.where(here, entering, basis),
             full=full.at[entering].set(~swaps & (sign > 0)),
@@ -112,11 +139,17 @@ def pivot_to_optimum(pool: Pool, vertex: Vertex, tolerance: Array) -> tuple[Vert
             trickle=jnp.where(here, sign * drip, trickle - drip * rate),
             values=values + sign * gain[entering] * prices,
         )
-        return vertex, gains(vertex), pivots + 1
+        return _Walk(vertex, gains(vertex), lengths, pivots + 1)
 
-    vertex, _, pivots = lax.while_loop(
-        lambda carry: (carry[1].max() > tolerance) & (carry[2] < count + 50),
-        pivot,
-        varying_like((vertex, gains(vertex), jnp.int32(0)), pool, tolerance),
+    lengths = map_in_pieces(
+        lambda move: 1 + (move.fall(vertex.inverse) ** 2).sum(),
+        pool,
+        vertex.flows.nbytes * pool.move.mixture.shares.shape[1],
     )
-    return vertex, pivots
+    start = _Walk(vertex, gains(vertex), lengths, jnp.int32(0))
+    end = lax.while_loop(
+        lambda walk: (walk.gains.max() > tolerance) & (walk.pivots < count // 2 + 50),
+        pivot,
+        varying_like(start, pool, tolerance),
+    )
+    return end.vertex, end.pivots

@@ -10,6 +10,7 @@ has no move out of itself into what is left. Whatever survives reaches the targe
 
 A basket with no move to a mixture has a plane that parts it from the rest. The planes of one peel
 without a target are kept. Most of them part their basket from a target too, and need no new solve.
+Where pairs are sparse, a sample of their slopes also sweeps off whole layers of baskets at once.
 """
 
 from typing import NamedTuple, Self
@@ -25,6 +26,17 @@ from jaxopt_models._preference.projection import dot, magnitude
 from jaxopt_models._preference.relations import count_into
 from jaxopt_models._preference.standard_form import with_target
 
+# A sweep tries this many slopes. It pays only if it spares several envelope problems.
+_SLOPES, _WORTH_A_SWEEP = 128, 8
+# Up to this many baskets, it is not even worth compiling.
+_FEW = 64
+
+
+def _heights(slopes: Array, offsets: Array, target: Array) -> tuple[Array, Array]:
+    """slope · offset, and its rounding error. Any part of a slope may be error of the largest."""
+    reach = jnp.abs(offsets).max(0) + magnitude(target).max()
+    return dot(slopes, offsets), 256 * jnp.finfo(target.dtype).eps * jnp.abs(slopes).max(0) * reach
+
 
 class Planes(NamedTuple):
     slopes: Array  # (n, m)
@@ -32,11 +44,8 @@ class Planes(NamedTuple):
 
     def crossed_by(self, points: Array, target: Array) -> Array:
         """Which planes may fail to part their basket from the target."""
-        offsets = target[:, None] - points
-        # Any part of a slope may be rounding error of the largest.
-        reach = jnp.abs(offsets).max(0) + magnitude(target).max()
-        rounding = 256 * jnp.finfo(target.dtype).eps * jnp.abs(self.slopes).max(0) * reach
-        return ~(dot(self.slopes, offsets) > rounding)
+        heights, rounding = _heights(self.slopes, target[:, None] - points, target)
+        return ~(heights > rounding)
 
     def cleared(self, crossed: Array) -> Array:
         """The baskets whose turn comes before that of any crossed plane."""
@@ -112,6 +121,25 @@ def peel_all(points: Array, order: Order, alive: Array, planes: Planes) -> tuple
     )
 
 
+def _sweep(state: Peeling, points: Array, order: Order, planes: Planes, target: Array) -> Array:
+    """The baskets that some slope puts below the target and below all that have a pair to follow.
+
+    Moves to mixtures never rise on average along a slope, so no walk from there is sure to arrive.
+    """
+    slopes = jnp.maximum(planes.slopes[:, :: -(-len(state.alive) // _SLOPES)], 0)
+    heights, rounding = _heights(slopes[:, :, None], (points - target[:, None])[:, None], target)
+    in_class = jnp.bincount(order.leader, length=len(state.alive))[order.leader] > 1
+    has_pair = state.alive & ((state.pair_moves > 0) | in_class)
+    ceilings = (heights - rounding).min(1, where=has_pair[None], initial=0, keepdims=True)
+    return (heights + rounding < ceilings).any(0)
+
+
+class _Approach(NamedTuple):
+    state: Peeling
+    queue: Array  # (m,) the lowest is examined next
+    wait: Array  # steps until the next sweep
+
+
 def peel_toward(
     target: Array, points: Array, order: Order, planes: Planes, wanted: Array
 ) -> tuple[Array, Array]:
@@ -122,21 +150,35 @@ def peel_toward(
     crossed = planes.crossed_by(points, target)
     corners = with_target(points, target)
 
-    def step(state: Peeling) -> Peeling:
-        basket = jnp.where(state.unexamined(), planes.turn, 0).argmin().astype(jnp.int32)
-        state, _ = _examine(state, corners, order, basket)
-        early = state.alive & planes.cleared(state.alive & crossed)
+    def step(last: _Approach) -> _Approach:
+        open_baskets = last.state.unexamined()
+        basket = jnp.where(open_baskets, last.queue, jnp.inf).argmin().astype(jnp.int32)
+        state, _ = _examine(last.state, corners, order, basket)
+        cleared = state.alive & planes.cleared(state.alive & crossed)
+        sweeping = (last.wait <= 0) & (open_baskets.sum() > _WORTH_A_SWEEP)
+
+        def swept(known: Array) -> Array:
+            return known | (state.alive & _sweep(state, points, order, planes, target))
 
         def skip_ahead(state: Peeling) -> Peeling:
+            early = when(sweeping, swept, cleared, state) if len(crossed) > _FEW else cleared
             witness_lost = jnp.pad(early, (0, 1))[state.witness]
             return state.without(early, count_into(order.over_bits, early), witness_lost)
 
-        return when(early.any(), skip_ahead, state, order)
+        after = when(sweeping | cleared.any(), skip_ahead, state, order)
+        paid = (state.alive & ~after.alive).sum() > _WORTH_A_SWEEP
+        return _Approach(
+            after,
+            # A basket that had a move is likely to find another, so others go first.
+            queue=last.queue.at[basket].add(len(crossed) / 4),
+            wait=jnp.where(sweeping & ~paid, 4 * _WORTH_A_SWEEP, last.wait - 1),
+        )
 
-    start = _start(points, order, wanted.any() & ~planes.cleared(crossed))
-    end = lax.while_loop(
-        lambda state: state.unexamined().any() & (state.alive & wanted).any() & ~state.failed,
-        step,
-        varying_like(start, points, order, planes, target),
-    )
+    def unfinished(last: _Approach) -> Array:
+        state = last.state
+        return state.unexamined().any() & (state.alive & wanted).any() & ~state.failed
+
+    state = _start(points, order, wanted.any() & ~planes.cleared(crossed))
+    start = _Approach(state, planes.turn.astype(jnp.float32), jnp.int32(0))
+    end = lax.while_loop(unfinished, step, varying_like(start, points, order, planes, target)).state
     return end.alive & (end.alive & wanted).any(), end.failed

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import jaxopt_models as jm
 from benchmarks.preference_lp import chain
+from jaxopt_models._preference import partial_order, peeling
 from jaxopt_models._preference.projection import dot
 from tests.support import preference_oracle as oracle
 
@@ -167,6 +168,21 @@ def test_the_matrix_and_the_possible_winners(kind):
 def test_the_matrix_is_found_although_each_target_repeats_a_basket():
     for seed in 0, 3:
         assert jm.compare_all(jm.Preferences(*oracle.draw("partial", seed, count=150)[:3])).ok
+
+
+def test_sweeps_change_no_verdict(monkeypatch):
+    consumers = [jm.Preferences(*oracle.draw("partial", seed, count=150)[:3]) for seed in range(2)]
+    for kind in "duplicates", "tenths", "skewed":
+        baskets, strict, weak = oracle.draw(kind, 1, count=150)[:3]
+        few = np.arange(150) % 3 == 0
+        masks = {"strict_mask": few, "weak_mask": np.tile(few, 2)}
+        consumers.append(jm.Preferences(baskets, strict, weak, **masks))
+    orders = list(map(jm.compare_all, consumers))
+    monkeypatch.setattr(peeling, "_FEW", 150)
+    without_sweeps = jax.jit(lambda prefs: partial_order._order_one(prefs, None))
+    for prefs, order in zip(consumers, orders, strict=True):
+        assert order.ok
+        np.testing.assert_array_equal(order.verdict, without_sweeps(prefs).verdict)
 
 
 def test_with_every_basket_masked_the_utility_is_constant():

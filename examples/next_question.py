@@ -60,9 +60,10 @@ def main() -> None:
     parser.add_argument("picture", nargs="?", default="next_question.png")
     picture = parser.parse_args().picture
     (history, chosen), (_, unchosen) = interview(choose_well=True), interview(choose_well=False)
-    print("answers  undetermined  with any open question")
-    for asked in range(0, QUESTIONS + 1):
-        print(f"{asked:7d}  {chosen[asked]:12.1%}  {unchosen[asked]:22.1%}")
+    print("Share of baskets still undetermined")
+    print("answers  best questions  random open questions")
+    for asked in range(QUESTIONS + 1):
+        print(f"{asked:7d}  {chosen[asked]:14.1%}  {unchosen[asked]:21.1%}")
 
     plt.switch_backend("agg")
     figure, axes = plt.subplots(1, 3, figsize=(12, 3.8), layout="constrained")

@@ -40,7 +40,8 @@ def logistic_curve(rng: np.random.Generator) -> None:
     y = rng.uniform(size=100) < 1 / (1 + np.exp(5 - u))
     fit = jm.fit_logistic(u, y)
     print(f"   a = {fit.coef[0]:.2f} (true 1), b = {fit.intercept:.2f} (true -5). {fit.status}")
-    print(f"   With y = (u > 5) instead: {jm.fit_logistic(u, u > 5).status}")
+    separated = f"With y = (u > 5) instead: {jm.fit_logistic(u, u > 5).status}"
+    print(textwrap.indent(textwrap.fill(separated, 90), "   "))
     inference = jm.infer(fit, u, y)
     print(textwrap.indent(inference.summary(), "   "))
     plot_fit(inference, u, y).set_title("Logistic regression")
@@ -51,8 +52,9 @@ def preference_map(rng: np.random.Generator) -> None:
     baskets, reference = rng.uniform(size=(40, 2)), [0.5, 0.5]
     prefs = jm.Preferences.from_scores(baskets, np.sqrt(baskets) @ [1.1, 0.8])
     verdicts = jm.compare(prefs, baskets, reference).verdict
+    print("   A full ranking implies, against the basket (0.5, 0.5):")
     for verdict in jm.Verdict.PREFERRED, jm.Verdict.REJECTED, jm.Verdict.UNDETERMINED:
-        print(f"   {(verdicts == verdict).sum():2d} baskets {verdict.name.lower()}")
+        print(f"   {(verdicts == verdict).sum():2d} of 40 baskets {verdict.name.lower()}")
     bounds = jm.utility_bounds(prefs, [0.8, 0.4], reference, max_slope=1000)
     print(
         f"   With no slope above 1,000, u(0.8, 0.4) - u(0.5, 0.5) is between "

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.patches import Patch
 
-from jaxopt_models._arrays import as_count, as_vector
+from jaxopt_models._arrays import as_array, as_count, as_vector
 from jaxopt_models._preference.preferences import Preferences, baskets_of
 from jaxopt_models._preference.verdicts import Verdict, compare
 from jaxopt_models._regression.columns import named
@@ -56,7 +56,10 @@ def plot_fit(
     inference, fit = fit if isinstance(fit, Inference) else None, _one_fit(fit)
     variables, has_formula = fit.columns.variables(), fit.columns.spec is not None
     if len(variables if has_formula else fit.coef) != 1:
-        raise ValueError(f"fit must be one fit of one variable, but coef is {fit.coef.shape}.")
+        raise ValueError(
+            f"fit must be one fit of one variable, but coef is {fit.coef.shape}. "
+            "plot_residuals takes any number."
+        )
     data = observed_rows(fit, X, y, offset=offset, trials=trials)
     u, (means, _) = np.asarray(data.X)[:, 0], means_and_residuals(fit, data, "response")
     if has_formula:
@@ -89,9 +92,11 @@ def plot_fit(
             ax.fill_between(
                 grid, *inference.predict_interval(rows), alpha=0.2, label="95% interval"
             )
+    response = X.split("~")[0].strip() if isinstance(X, str) else getattr(y, "name", None)
+    response = _literal(response) if isinstance(response, str) and response else "y"
     ax.set(
         xlabel=_literal(variables[0]) if variables else "u",
-        ylabel="y" if data.trials is None else "y / trials",
+        ylabel=response if data.trials is None else f"{response} / trials",
     )
     ax.legend()
     return ax
@@ -125,7 +130,7 @@ def plot_residuals(
     centers, averages = (np.bincount(bins, weights * a) / sizes for a in (mean, residuals))
     band = 1.96 / np.sqrt(sizes)
     ax = ax or plt.subplots(layout="constrained")[1]
-    ax.plot(mean, residuals, ".", color="lightgray", label="rows", zorder=0, rasterized=True)
+    ax.plot(mean, residuals, ".", color="darkgray", label="rows", zorder=0, rasterized=True)
     ax.fill_between(centers, -band, band, alpha=0.2, label="95% band for a bin")
     ax.plot(centers, averages, "o-", markersize=4, label="bin means")
     ax.set(xlabel="fitted mean", ylabel="Pearson residual")
@@ -165,14 +170,15 @@ def plot_verdicts(
     """
     if baskets_of(prefs).shape[1] != 2:
         raise ValueError(f"prefs must hold baskets of two goods, not {prefs.baskets.shape}.")
-    reference = np.asarray(as_vector("reference", reference, 2))
+    reference = np.asarray(as_vector("reference", prefs.goods.select("reference", reference), 2))
     points = np.vstack([np.asarray(prefs.baskets)[np.asarray(prefs.basket_mask)], reference])
     if limits is None:
         margin = np.where(np.ptp(points, axis=0) > 0, np.ptp(points, axis=0) / 20, 1)
         limits = np.column_stack([points.min(0) - margin, points.max(0) + margin])
-    if np.shape(limits) != (2, 2):
+    limits = np.asarray(as_array("limits", limits), float)
+    if limits.shape != (2, 2) or not (np.isfinite(limits) & (np.diff(limits) != 0)).all():
         raise ValueError("limits must hold (low, high) for each of the two goods.")
-    low, high = np.transpose(limits)
+    low, high = limits.T
     sides = np.linspace(low, high, as_count("resolution", resolution)).T
     grid = np.stack(np.meshgrid(*sides), axis=-1).astype(np.result_type(prefs.baskets, np.float32))
     comparison = compare(prefs, grid.reshape(-1, 2), reference)
@@ -190,6 +196,7 @@ def plot_verdicts(
     ]
     handles += ax.plot(*points[:-1].T, "k.", label="baskets")
     handles += ax.plot(*reference, "k*", markersize=14, label="reference")
-    ax.set(xlabel="good 1", ylabel="good 2", xlim=limits[0], ylim=limits[1])
+    first, second = map(_literal, prefs.goods.names or ("good 1", "good 2"))
+    ax.set(xlabel=first, ylabel=second, xlim=limits[0], ylim=limits[1])
     ax.legend(handles=handles, loc="upper left", bbox_to_anchor=(1, 1))
     return ax

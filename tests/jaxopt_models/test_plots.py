@@ -9,7 +9,9 @@ from tests.support import regression_oracle as oracle
 
 def test_plot_fit_draws_the_fitted_line():
     u, y = [0, 1, 2, 3], [1, 3, 5, 7]
-    grid, mean = plot_fit(jm.fit_poisson(u, y, link="identity"), u, y).lines[1].get_data()
+    ax = plot_fit(jm.fit_poisson(u, y, link="identity"), u, pd.Series(y, name="visits"))
+    assert ax.get_ylabel() == "visits"
+    grid, mean = ax.lines[1].get_data()
     np.testing.assert_allclose(mean, 1 + 2 * grid, rtol=1e-5)
 
 
@@ -21,6 +23,15 @@ def test_plot_verdicts_puts_each_region_in_its_place():
     assert regions[0, -1] == jm.Verdict.UNDETERMINED
     with pytest.raises(ValueError, match="No concave nondecreasing utility"):
         plot_verdicts(jm.Preferences([[0, 0], [1, 1]], strict=[(0, 1)]), [0, 1], resolution=4)
+
+
+def test_plot_verdicts_knows_goods_by_name():
+    prefs = jm.Preferences(pd.DataFrame({"tea": [1, 0], "rice": [0, 1]}), strict=[(0, 1)])
+    ax = plot_verdicts(prefs, pd.Series({"rice": 1, "tea": 0}), resolution=4)
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("tea", "rice")
+    assert ax.lines[-1].get_xydata().tolist() == [[0, 1]]
+    with pytest.raises(ValueError, match="limits must hold"):
+        plot_verdicts(prefs, [0, 1], limits=[(0, np.nan), (0, 1)])
 
 
 def test_bands_residuals_and_paths():

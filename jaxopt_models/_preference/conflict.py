@@ -58,9 +58,10 @@ class Conflict(Answer):
         return "\n".join(lines)
 
     def _name(self, row: int) -> str:
-        return (
-            f"basket {row} ({', '.join(f'{q:.4g}' for q in np.asarray(self.prefs.baskets)[row])})"
-        )
+        amounts = [f"{amount:.4g}" for amount in np.asarray(self.prefs.baskets)[row]]
+        if names := self.prefs.goods.names:
+            amounts = [f"{name} {amount}" for name, amount in zip(names, amounts, strict=True)]
+        return f"basket {row} ({', '.join(amounts)})"
 
 
 def _places(points: Array, pairs: Pairs) -> Array:
@@ -147,4 +148,5 @@ def find_conflict(prefs: Preferences) -> Conflict:
     """
     conflict = _find_conflict(*in_common_dtype(prefs))
     raise_if_invalid(conflict.status.code)
+    conflict.prefs.goods = prefs.goods
     return conflict

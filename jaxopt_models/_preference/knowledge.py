@@ -1,18 +1,16 @@
 """What follows from one consumer's data, ready to be asked about any target."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxopt_models._arrays import as_rows, as_vector
 from jaxopt_models._batching import varying_like
 from jaxopt_models._preference.classes import Classes, indifference_classes
 from jaxopt_models._preference.peeling import peel_toward
-from jaxopt_models._preference.preferences import Preferences, baskets_of
+from jaxopt_models._preference.preferences import Preferences
 from jaxopt_models._preference.standard_form import (
     all_pairs,
-    in_common_dtype,
     in_units,
     preferences_status,
     units,
@@ -92,22 +90,6 @@ def deduce(
     points, everything = in_units(baskets, unit), jnp.ones(len(baskets), bool)
     code = first_failure(preferences_status(prefs), first_status(*faults))
     return Knowledge(points, unit, margins, indifference_classes(points, margins, everything, code))
-
-
-def as_question(
-    prefs: Preferences, queries: Any, reference: Any, max_entries: int
-) -> tuple[Any, ...]:
-    """The three as arrays of one dtype. `max_entries` limits queries × baskets."""
-    count, goods = baskets_of(prefs).shape
-    queries = as_rows("queries", prefs.goods.select("queries", queries), goods)
-    if len(queries) * count > max_entries:
-        raise ValueError(
-            f"queries has {len(queries):,} rows; with {count:,} baskets the limit is "
-            f"{max_entries // count:,}. Ask about them in parts."
-        )
-    reference = as_vector("reference", prefs.goods.select("reference", reference), goods)
-    prefs, reference, queries = in_common_dtype(prefs, reference, queries=queries)
-    return prefs, queries, reference
 
 
 def pose(prefs: Preferences, queries: Array, reference: Array) -> tuple[Knowledge, Array]:

@@ -54,7 +54,7 @@ def best_mixture(
     values: Array,
     max_slope: Array | None,
     first_slope: Array,
-    skip: Array | bool = False,
+    skip: Array,
 ) -> tuple[Mixture, Array, Array, Array]:
     """The best mixture that x dominates, its g, whether it exists, and whether that is proven."""
     goods, count = points.shape

@@ -48,6 +48,16 @@ def as_mask(name: str, value: Any, shape: tuple[int, ...]) -> AnyArray:
     return mask.astype(bool).reshape(shape)
 
 
+def _as_row_numbers(name: str, value: Any) -> AnyArray:
+    try:
+        return as_array(name, value)
+    except ValueError as error:
+        raise ValueError(
+            f"{error} {name} takes row numbers of baskets; for the labels of a pandas frame, "
+            "baskets.index.get_indexer gives them."
+        ) from None
+
+
 class Rows(NamedTuple):
     """Row numbers of baskets. Those that are masked out or invalid are 0."""
 
@@ -71,7 +81,7 @@ def _rows(name: str, numbers: AnyArray, mask: Any, basket_mask: AnyArray, fault:
 
 def as_pairs(name: str, value: Any, mask: Any, basket_mask: AnyArray, fault: Status) -> Rows:
     value = list(value) if isinstance(value, Set) or _is_nested(value) else value
-    pairs = as_array(name, () if value is None else value)
+    pairs = _as_row_numbers(name, () if value is None else value)
     if pairs.size == 0 or pairs.shape == (2,):
         pairs = pairs.reshape(pairs.size // 2, 2)
     if pairs.ndim != 2 or pairs.shape[1] != 2:
@@ -125,7 +135,7 @@ def ranking_pairs(ranking: Any, mask: Any, basket_mask: AnyArray) -> tuple[dict[
         groups = [list(item) if _is_group(item) else [item] for item in ranking]
         ranking = list(itertools.chain(*groups))
         places = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
-    ranking = as_array("ranking", ranking)
+    ranking = _as_row_numbers("ranking", ranking)
     ranking = ranking[:, 0] if ranking.shape[1:] == (1,) and places is None else ranking
     if ranking.ndim != 1:
         raise ValueError(f"ranking must be one list of row numbers, not of shape {ranking.shape}.")
@@ -145,7 +155,7 @@ def _padded(menus: Any) -> tuple[AnyArray, AnyArray]:
         lengths = np.array([len(menu) for menu in menus], int)
         width = lengths.max(initial=0)
         menus = [[*menu, *[0] * (width - len(menu))] for menu in menus] or np.zeros((0, 0))
-    menus = as_array("menus", menus)
+    menus = _as_row_numbers("menus", menus)
     if menus.ndim != 2:
         raise ValueError(f"menus must hold one menu a row, not have shape {menus.shape}.")
     if lengths is None:

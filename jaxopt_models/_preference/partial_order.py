@@ -11,31 +11,42 @@ from jaxopt_models._arrays import as_rows
 from jaxopt_models._preference.convergence import if_proven
 from jaxopt_models._preference.knowledge import deduce
 from jaxopt_models._preference.preferences import MAX_BASKETS, Preferences, baskets_of
-from jaxopt_models._preference.printing import Answer
+from jaxopt_models._preference.printing import in_columns
 from jaxopt_models._preference.scheduling import for_each_consumer, solve_each
-from jaxopt_models._preference.standard_form import in_common_dtype
-from jaxopt_models._preference.verdicts import Verdict, as_verdicts, in_words
+from jaxopt_models._preference.standard_form import in_common_dtype, with_spare_pairs
+from jaxopt_models._preference.verdicts import Comparison, Verdict, as_verdicts
 from jaxopt_models._status import (
     Status,
     StatusArray,
     raise_if_invalid,
 )
 
+_SIGNS = {
+    Verdict.NO_ANSWER: ".",
+    Verdict.UNDETERMINED: "?",
+    Verdict.PREFERRED: "≥",
+    Verdict.REJECTED: "≤",
+    Verdict.INDIFFERENT: "=",
+    Verdict.PREFERRED + len(Verdict): ">",  # if strict
+    Verdict.REJECTED + len(Verdict): "<",
+}
+
 
 @chex.dataclass(frozen=True, mappable_dataclass=False, repr=False)
-class PartialOrder(Answer):
+class PartialOrder(Comparison):
     """Entry [i, j] compares candidate i with candidate j as the reference.
 
     Agreeing utilities are closed under minimum, once they are level at a candidate. So if it can
     match or beat each rival under some utility, it can match or beat them all under one.
     """
 
-    verdict: Array
-    strict: Array
-    status: StatusArray
-
     def _shown(self) -> dict[str, Any]:
-        return {"verdict": in_words(self.verdict), "strict": self.strict}
+        codes = jnp.where(self.strict, self.verdict + len(Verdict), self.verdict)
+        return {
+            "row to column": in_columns(codes, _SIGNS.__getitem__),
+            "": "(? is undetermined, and . no answer)",
+            "could_be_best": self.could_be_best,
+        }
 
     def _answered(self) -> Array:
         return jnp.diagonal(self.verdict, axis1=-2, axis2=-1) != Verdict.NO_ANSWER
@@ -96,6 +107,6 @@ def compare_all(prefs: Preferences, candidates: Any = None) -> PartialOrder:
             f"candidates has {len(others[0])} rows; with the {count} baskets the limit is "
             f"{MAX_BASKETS}. Use compare for more, one reference at a time."
         )
-    order = _compare_all(*in_common_dtype(prefs, *others))
+    order = _compare_all(*in_common_dtype(with_spare_pairs(prefs), *others))
     raise_if_invalid(order.status.code)
     return order

@@ -20,6 +20,7 @@ from jaxopt_models._preference.pairs import (
     worst,
 )
 from jaxopt_models._preference.resolution import require_distinct
+from jaxopt_models._regression.columns import check_order
 from jaxopt_models._status import Status, is_concrete
 
 # The solvers hold several baskets × baskets arrays.
@@ -30,7 +31,8 @@ MAX_GOODS = 100
 _NO_FAULT = np.int32(Status.SOLVED)
 
 
-def _as_baskets(baskets: Any, mask: Any) -> tuple[AnyArray, AnyArray, Goods]:
+def _as_baskets(baskets: Any, mask: Any, scores: Any = None) -> tuple[AnyArray, AnyArray, Goods]:
+    check_order(getattr(baskets, "index", None), "baskets", basket_mask=mask, scores=scores)
     goods, baskets = Goods.labelled(getattr(baskets, "columns", ())), as_rows("baskets", baskets)
     if baskets.size == 0:
         raise ValueError(f"baskets is empty: its shape is {baskets.shape}.")
@@ -115,7 +117,7 @@ class Preferences:
         >>> prefs.strict.tolist()
         [[2, 0], [0, 1]]
         """
-        baskets, mask, goods = _as_baskets(baskets, basket_mask)
+        baskets, mask, goods = _as_baskets(baskets, basket_mask, scores)
         pairs, code = score_pairs(scores, mask)
         return cls(baskets, basket_mask=mask, code=code, goods=goods, **pairs)
 

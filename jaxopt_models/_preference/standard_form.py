@@ -4,9 +4,10 @@ import copy
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jaxopt_models._arrays import cast, float_dtype
+from jaxopt_models._arrays import as_rows, as_vector, cast, float_dtype
 from jaxopt_models._preference.goods import UNNAMED
 from jaxopt_models._preference.preferences import Preferences, baskets_of, filled
 from jaxopt_models._preference.resolution import require_distinct
@@ -24,6 +25,34 @@ def in_common_dtype(prefs: Preferences, *others: Any, queries: Any = None) -> tu
     prefs.baskets, *rest = cast(baskets + asked, dtype)
     prefs.goods = UNNAMED
     return prefs, *rest
+
+
+def with_spare_pairs(prefs: Preferences) -> Preferences:
+    """Pairs on the host, padded to round numbers, so that a few more or fewer compile nothing."""
+    least, prefs = max(64, 2 * len(baskets_of(prefs))), copy.copy(prefs)
+    arrays = {name: getattr(prefs, name) for name in ("strict", "weak", "strict_mask", "weak_mask")}
+    if all(isinstance(array, np.ndarray) for array in arrays.values()):
+        for name, array in arrays.items():
+            size = 1 << (max(len(array), least) - 1).bit_length()
+            spare = np.zeros((size - len(array), *array.shape[1:]), array.dtype)
+            setattr(prefs, name, np.concatenate([array, spare]))
+    return prefs
+
+
+def as_question(
+    prefs: Preferences, queries: Any, reference: Any, max_entries: int
+) -> tuple[Any, ...]:
+    """The three as arrays of one dtype. `max_entries` limits queries × baskets."""
+    count, goods = baskets_of(prefs).shape
+    queries = as_rows("queries", prefs.goods.select("queries", queries), goods)
+    if len(queries) * count > max_entries:
+        raise ValueError(
+            f"queries has {len(queries):,} rows; with {count:,} baskets the limit is "
+            f"{max_entries // count:,}. Ask about them in parts."
+        )
+    reference = as_vector("reference", prefs.goods.select("reference", reference), goods)
+    prefs, reference, queries = in_common_dtype(with_spare_pairs(prefs), reference, queries=queries)
+    return prefs, queries, reference
 
 
 def refilled(prefs: Preferences) -> Preferences:

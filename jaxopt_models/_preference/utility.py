@@ -17,7 +17,13 @@ from jaxopt_models._preference.policy_iteration import Solution, differentiable,
 from jaxopt_models._preference.preferences import Preferences
 from jaxopt_models._preference.printing import Answer
 from jaxopt_models._preference.scheduling import for_each_consumer, solve_each
-from jaxopt_models._preference.standard_form import in_common_dtype, in_units, refilled, units
+from jaxopt_models._preference.standard_form import (
+    in_common_dtype,
+    in_units,
+    refilled,
+    units,
+    with_spare_pairs,
+)
 from jaxopt_models._preference.subgradients import Plane, differentiable_slope, flattest_plane
 from jaxopt_models._status import (
     Status,
@@ -145,6 +151,6 @@ def fit_utility(prefs: Preferences) -> Utility:
     >>> u.values.tolist()
     [-2.0, -1.0, 0.0]
     """
-    utility = _fit_utility(*in_common_dtype(prefs))
+    utility = _fit_utility(*in_common_dtype(with_spare_pairs(prefs)))
     raise_if_invalid(utility.status.code)
     return dataclasses.replace(utility, goods=prefs.goods)

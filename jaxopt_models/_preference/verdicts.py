@@ -11,11 +11,12 @@ from jax import Array, lax
 
 from jaxopt_models._batching import varying_like
 from jaxopt_models._preference.convergence import if_proven
-from jaxopt_models._preference.knowledge import Standing, as_question, pose
+from jaxopt_models._preference.knowledge import Standing, pose
 from jaxopt_models._preference.mixtures import dominates_mixture
 from jaxopt_models._preference.preferences import Preferences
 from jaxopt_models._preference.printing import Answer
 from jaxopt_models._preference.scheduling import for_each_consumer, solve_each
+from jaxopt_models._preference.standard_form import as_question
 from jaxopt_models._status import (
     Status,
     StatusArray,
@@ -42,12 +43,6 @@ def as_verdicts(at_least: Array, at_most: Array, answered: Array) -> Array:
     return jnp.where(answered, verdict, Verdict.NO_ANSWER).astype(jnp.int32)
 
 
-def in_words(verdicts: Any) -> Any:
-    if not is_concrete(verdicts):
-        return verdicts
-    return np.array2string(np.asarray(verdicts), formatter={"int": lambda v: Verdict(int(v)).name})
-
-
 @chex.dataclass(frozen=True, mappable_dataclass=False, repr=False)
 class Comparison(Answer):
     verdict: Array
@@ -55,7 +50,17 @@ class Comparison(Answer):
     status: StatusArray
 
     def _shown(self) -> dict[str, Any]:
-        return {"verdict": in_words(self.verdict), "strict": self.strict}
+        names = self.verdict
+        if is_concrete(names):
+            names = np.array2string(self.names, formatter={"all": str})
+        return {"verdict": names, "strict": self.strict}
+
+    @property
+    def names(self) -> np.ndarray:
+        """The verdicts as text, such as "PREFERRED", for a table. They cannot be traced."""
+        return np.array([verdict.name for verdict in Verdict])[
+            np.asarray(self.verdict) - min(Verdict)
+        ]
 
 
 def _compare_one(prefs: Preferences, queries: Array, reference: Array) -> Comparison:

@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -32,11 +33,12 @@ def test_a_conflict_is_inconsistent_and_has_no_spare_pair(kind):
 def test_the_shortest_circle_is_the_conflict():
     angles = np.linspace(0, 1.5, 12)
     baskets = -np.column_stack([np.cos(angles), np.sin(angles)])  # none dominates a mixture
+    frame = pd.DataFrame(baskets, columns=["tea", "rice"])
     circle = np.column_stack([np.arange(12), np.arange(1, 13) % 12])
-    conflict = jm.find_conflict(jm.Preferences(baskets, circle, [(7, 5)] * 24))
+    conflict = jm.find_conflict(jm.Preferences(frame, circle, [(7, 5)] * 24))
     assert np.flatnonzero(conflict.strict).tolist() == [5, 6]
     assert conflict.weak.sum() == 1
-    assert "is at least as good as basket 5" in str(conflict)
+    assert "is at least as good as basket 5 (tea -0.7764, rice -0.6302)" in str(conflict)
 
 
 def assert_nearest(baskets, strict, weak, dtype):

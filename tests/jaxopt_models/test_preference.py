@@ -258,8 +258,27 @@ def test_goods_in_frames_are_matched_by_name():
         verdict = jm.compare(named, frame, row).verdict
         np.testing.assert_array_equal(verdict, oracle.verdicts(*oracle.bounds(*case)))
         np.testing.assert_array_equal(jm.fit_utility(named)(frame), jm.fit_utility(prefs)(queries))
+    np.testing.assert_array_equal(jm.compare(named, swapped, dict(row)).verdict, verdict)
+    assert jm.compare(named, frame, row).names.tolist() == [
+        jm.Verdict(v).name for v in verdict.tolist()
+    ]
+    with pytest.raises(ValueError, match="reference lacks these goods: rice"):
+        jm.compare(named, frame, {"tea": 1})
     with pytest.raises(ValueError, match="candidates lacks these goods: tea"):
         jm.compare_all(named, pd.DataFrame(queries, columns=["rice", "milk"]))
+
+
+def test_other_pairs_of_the_same_baskets_compile_nothing(compilations):
+    baskets, strict, weak, queries, reference = oracle.draw("ranking", 0)
+
+    def ask(prefs):
+        jm.compare(prefs, queries, reference), jm.utility_bounds(prefs, queries, reference)
+        jm.compare_all(prefs, queries), jm.fit_utility(prefs)
+
+    ask(jm.Preferences(baskets, strict, weak))
+    compilations.clear()
+    ask(jm.Preferences(baskets, strict[:5]))
+    assert not compilations
 
 
 def test_bad_questions_are_named():

@@ -64,6 +64,14 @@ def test_scores_that_differ_only_in_float64_are_not_tied():
     assert_orders_by(build(present), scores, present)
 
 
+def test_a_series_in_another_order_than_the_baskets_is_refused():
+    frame, scores = pd.DataFrame(BASKETS), pd.Series([3, 1, 2, 6, 5, 4]).sort_values()
+    with pytest.raises(ValueError, match="scores has the labels of baskets in another order"):
+        jm.Preferences.from_scores(frame, scores)
+    with pytest.raises(ValueError, match="basket_mask has the labels of baskets in another order"):
+        jm.Preferences(frame, basket_mask=scores > 2)
+
+
 def test_integers_of_any_width_survive_jit():
     baskets = np.arange(300) * 2**33
     prefs = jax.jit(lambda pairs: jm.Preferences(baskets, pairs))(np.uint8([[200, 1]]))
@@ -142,6 +150,7 @@ def test_a_masked_basket_takes_its_pairs_with_it():
         ({"weak": [(0.5, 0)]}, "weak holds an index out of range"),
         ({"strict": [0, 1, 1]}, r"strict must hold basket indices in shape \(pairs, 2\)"),
         ({"strict": [(True, False)]}, "strict must hold basket indices, not True"),
+        ({"strict": [("A", "B")]}, "strict takes row numbers of baskets"),
         ({"basket_mask": [0, 2]}, "basket_mask must hold True or False"),
         ({"weak": [(0, 1)], "weak_mask": [1, 1]}, r"weak_mask must hold .* shape \(1,\)"),
     ],

@@ -1,1 +1,5 @@
-"""What concavity, monotonicity and stated preferences imply about a utility."""
+"""What concavity, monotonicity and stated preferences imply about a utility.
+
+The public calls are at this level. They rest on `deduction` and `valuation`, and both of those on
+`envelope`.
+"""

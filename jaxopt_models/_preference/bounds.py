@@ -15,13 +15,17 @@ from jaxopt_models._arrays import as_scalar, cast, differentiable_if, nan_unless
 from jaxopt_models._batching import map_in_pieces
 from jaxopt_models._derivatives import first_order_only
 from jaxopt_models._preference.convergence import if_proven
-from jaxopt_models._preference.knowledge import pose
-from jaxopt_models._preference.mixtures import Mixture, best_mixture
-from jaxopt_models._preference.policy_iteration import Solution, differentiable, least_values
+from jaxopt_models._preference.deduction.knowledge import pose
+from jaxopt_models._preference.envelope.mixtures import Mixture, best_mixture
 from jaxopt_models._preference.preferences import Preferences
 from jaxopt_models._preference.printing import Answer
 from jaxopt_models._preference.scheduling import for_each_consumer, solve_each
 from jaxopt_models._preference.standard_form import as_question, in_units, refilled, with_target
+from jaxopt_models._preference.valuation.policy_iteration import (
+    Solution,
+    differentiable,
+    least_values,
+)
 from jaxopt_models._status import (
     Status,
     StatusArray,

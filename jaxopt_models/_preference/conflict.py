@@ -14,10 +14,10 @@ import numpy as np
 from jax import Array, lax
 
 from jaxopt_models._batching import varying_like
-from jaxopt_models._preference.classes import indifference_classes
+from jaxopt_models._preference.deduction.classes import indifference_classes
+from jaxopt_models._preference.deduction.relations import distances, dominance
 from jaxopt_models._preference.preferences import MAX_BASKETS, Preferences
 from jaxopt_models._preference.printing import Answer
-from jaxopt_models._preference.relations import distances, dominance
 from jaxopt_models._preference.scheduling import for_each_consumer
 from jaxopt_models._preference.standard_form import (
     Pairs,
@@ -44,7 +44,8 @@ class Conflict(Answer):
         return self.strict.any(-1)
 
     def _shown(self) -> dict[str, Any]:
-        return {"strict": self.strict, "weak": self.weak}
+        masks = {"strict": self.strict, "weak": self.weak}
+        return {"found": self.found} | masks if is_concrete(self.strict) else masks
 
     def __repr__(self) -> str:
         if not is_concrete(self.strict) or self.status.shape:

@@ -9,12 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxopt_models._arrays import differentiable_if, nan_unless
-from jaxopt_models._preference.classes import indifference_classes
-from jaxopt_models._preference.least_violation import (
-    Compromise,
-    differentiable_values,
-    least_violation,
-)
+from jaxopt_models._preference.deduction.classes import indifference_classes
 from jaxopt_models._preference.preferences import Preferences
 from jaxopt_models._preference.scheduling import for_each_consumer
 from jaxopt_models._preference.standard_form import (
@@ -26,7 +21,13 @@ from jaxopt_models._preference.standard_form import (
     refilled,
     strict_and_weak,
 )
-from jaxopt_models._preference.utility import Surface, Utility, as_utility, least_surface
+from jaxopt_models._preference.utility import Utility, as_utility
+from jaxopt_models._preference.valuation.least_violation import (
+    Compromise,
+    differentiable_values,
+    least_violation,
+)
+from jaxopt_models._preference.valuation.surface import Surface, least_surface
 from jaxopt_models._status import Status, raise_if_invalid
 
 

@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxopt_models._arrays import as_rows
 from jaxopt_models._preference.convergence import if_proven
-from jaxopt_models._preference.knowledge import deduce
+from jaxopt_models._preference.deduction.knowledge import deduce
 from jaxopt_models._preference.preferences import MAX_BASKETS, Preferences, baskets_of
 from jaxopt_models._preference.printing import in_columns
 from jaxopt_models._preference.scheduling import for_each_consumer, solve_each
@@ -18,6 +18,7 @@ from jaxopt_models._preference.verdicts import Comparison, Verdict, as_verdicts
 from jaxopt_models._status import (
     Status,
     StatusArray,
+    is_concrete,
     raise_if_invalid,
 )
 
@@ -41,6 +42,8 @@ class PartialOrder(Comparison):
     """
 
     def _shown(self) -> dict[str, Any]:
+        if not is_concrete(self.verdict):
+            return super()._shown()
         codes = jnp.where(self.strict, self.verdict + len(Verdict), self.verdict)
         return {
             "row to column": in_columns(codes, _SIGNS.__getitem__),

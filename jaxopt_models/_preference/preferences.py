@@ -8,8 +8,8 @@ import jax
 import numpy as np
 
 from jaxopt_models._arrays import AnyArray, as_rows, float_dtype
-from jaxopt_models._preference.goods import UNNAMED, Goods
-from jaxopt_models._preference.pairs import (
+from jaxopt_models._preference.reading.goods import UNNAMED, Goods
+from jaxopt_models._preference.reading.pairs import (
     as_mask,
     as_pairs,
     choice_pairs,
@@ -19,7 +19,7 @@ from jaxopt_models._preference.pairs import (
     score_pairs,
     worst,
 )
-from jaxopt_models._preference.resolution import require_distinct
+from jaxopt_models._preference.reading.resolution import require_distinct
 from jaxopt_models._regression.columns import check_order
 from jaxopt_models._status import Status, is_concrete
 

@@ -8,9 +8,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxopt_models._arrays import as_rows, as_vector, cast, float_dtype
-from jaxopt_models._preference.goods import UNNAMED
 from jaxopt_models._preference.preferences import Preferences, baskets_of, filled
-from jaxopt_models._preference.resolution import require_distinct
+from jaxopt_models._preference.reading.goods import UNNAMED
+from jaxopt_models._preference.reading.resolution import require_distinct
 from jaxopt_models._status import Status, first_failure, first_status
 
 

@@ -1,7 +1,7 @@
 """`fit_utility`: one utility function that agrees with the preferences."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any
 
 import chex
 import jax
@@ -10,13 +10,11 @@ from jax import Array, lax
 
 from jaxopt_models._arrays import as_array, as_rows, cast, differentiable_if, nan_unless
 from jaxopt_models._batching import map_in_pieces
-from jaxopt_models._preference.convergence import if_proven
-from jaxopt_models._preference.goods import UNNAMED, Goods
-from jaxopt_models._preference.knowledge import deduce
-from jaxopt_models._preference.policy_iteration import Solution, differentiable, least_values
+from jaxopt_models._preference.deduction.knowledge import deduce
 from jaxopt_models._preference.preferences import Preferences
 from jaxopt_models._preference.printing import Answer
-from jaxopt_models._preference.scheduling import for_each_consumer, solve_each
+from jaxopt_models._preference.reading.goods import UNNAMED, Goods
+from jaxopt_models._preference.scheduling import for_each_consumer
 from jaxopt_models._preference.standard_form import (
     in_common_dtype,
     in_units,
@@ -24,11 +22,16 @@ from jaxopt_models._preference.standard_form import (
     units,
     with_spare_pairs,
 )
-from jaxopt_models._preference.subgradients import Plane, differentiable_slope, flattest_plane
+from jaxopt_models._preference.valuation.policy_iteration import (
+    differentiable,
+)
+from jaxopt_models._preference.valuation.subgradients import (
+    differentiable_slope,
+)
+from jaxopt_models._preference.valuation.surface import Surface, least_surface, with_floor
 from jaxopt_models._status import (
     Status,
     StatusArray,
-    first_failure,
     raise_if_invalid,
 )
 
@@ -78,33 +81,6 @@ def _evaluate(u: Utility, x: Array) -> Array:
     return nan_unless(u.ok & known, heights(values[lowest], slopes[lowest], baskets[lowest], x))
 
 
-class Surface(NamedTuple):
-    """A utility in the solvers' units, without derivatives."""
-
-    solution: Solution
-    planes: Plane
-    code: Array
-
-
-def _with_floor(points: Array) -> Array:
-    """The target is only a floor here: no mixture may use it."""
-    return jnp.pad(points, ((0, 0), (0, 1)))
-
-
-def least_surface(points: Array, margins: Array, code: Array) -> Surface:
-    count = points.shape[1]
-    active = jnp.pad(jnp.full(count, code == Status.SOLVED), (0, 1))
-    solution = least_values(_with_floor(points), margins, active, None)
-    code = first_failure(code, solution.code)
-
-    def plane_at(basket: Array) -> tuple[Plane, Array]:
-        values, slope = solution.values.above(basket)[:-1], solution.slopes[basket]
-        return flattest_plane(points, points[:, basket], values, slope, code != Status.SOLVED)
-
-    planes, proven = solve_each(plane_at, jnp.arange(count), points)
-    return Surface(solution, planes, if_proven(code, proven))
-
-
 def as_utility(prefs: Preferences, surface: Surface, margins: Array | None = None) -> Utility:
     """The surface as a function of the baskets, and of the margins if they vary."""
     solution, planes, code = surface
@@ -115,7 +91,7 @@ def as_utility(prefs: Preferences, surface: Surface, margins: Array | None = Non
     # A concave utility is flattest at the top, so floats should be densest there.
     best = solution.values.above(solution.values.high.argmax())[:-1].argmax()
     values = differentiable(
-        solution.values.above(best), solution, _with_floor(points), None, margins
+        solution.values.above(best), solution, with_floor(points), None, margins
     )
     values = values[:-1] - values[best]
     slopes = jax.vmap(differentiable_slope, (0, None, None, 0))(

@@ -11,8 +11,8 @@ from jax import Array, lax
 
 from jaxopt_models._batching import varying_like
 from jaxopt_models._preference.convergence import if_proven
-from jaxopt_models._preference.knowledge import Standing, pose
-from jaxopt_models._preference.mixtures import dominates_mixture
+from jaxopt_models._preference.deduction.knowledge import Standing, pose
+from jaxopt_models._preference.envelope.mixtures import dominates_mixture
 from jaxopt_models._preference.preferences import Preferences
 from jaxopt_models._preference.printing import Answer
 from jaxopt_models._preference.scheduling import for_each_consumer, solve_each
@@ -50,7 +50,7 @@ class Comparison(Answer):
     status: StatusArray
 
     def _shown(self) -> dict[str, Any]:
-        names = self.verdict
+        names: Any = self.verdict
         if is_concrete(names):
             names = np.array2string(self.names, formatter={"all": str})
         return {"verdict": names, "strict": self.strict}
@@ -58,9 +58,8 @@ class Comparison(Answer):
     @property
     def names(self) -> np.ndarray:
         """The verdicts as text, such as "PREFERRED", for a table. They cannot be traced."""
-        return np.array([verdict.name for verdict in Verdict])[
-            np.asarray(self.verdict) - min(Verdict)
-        ]
+        names = np.array([verdict.name for verdict in Verdict])
+        return names[np.asarray(self.verdict) - min(Verdict)]
 
 
 def _compare_one(prefs: Preferences, queries: Array, reference: Array) -> Comparison:

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 import jaxopt_models as jm
 from benchmarks.preference_lp import chain
-from jaxopt_models._preference import partial_order, peeling
-from jaxopt_models._preference.projection import dot
+from jaxopt_models._preference import partial_order
+from jaxopt_models._preference.deduction import peeling
+from jaxopt_models._preference.envelope.projection import dot
 from tests.support import preference_oracle as oracle
 
 kinds = pytest.mark.parametrize("kind", oracle.KINDS)

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxopt_models._batching import varying_like
-from jaxopt_models._preference.order import Order, as_order
-from jaxopt_models._preference.peeling import Planes, peel_all
-from jaxopt_models._preference.relations import closure, dominance
+from jaxopt_models._preference.deduction.order import Order, as_order
+from jaxopt_models._preference.deduction.peeling import Planes, peel_all
+from jaxopt_models._preference.deduction.relations import closure, dominance
 from jaxopt_models._status import Status, first_status
 
 

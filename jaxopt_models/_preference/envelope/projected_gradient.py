@@ -22,7 +22,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxopt_models._batching import varying_like
-from jaxopt_models._preference.projection import dot, magnitude, project
+from jaxopt_models._preference.envelope.projection import dot, magnitude, project
 
 EMPTY = -1
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxopt_models._preference.relations import count_into, packed
+from jaxopt_models._preference.deduction.relations import count_into, packed
 
 
 class Order(NamedTuple):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxopt_models._preference.mixtures import Mixture
+from jaxopt_models._preference.envelope.mixtures import Mixture
 
 
 class Move(NamedTuple):

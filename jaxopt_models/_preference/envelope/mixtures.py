@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxopt_models._preference.projected_gradient import EMPTY, Descent, Envelope, descend
-from jaxopt_models._preference.projection import dot
+from jaxopt_models._preference.envelope.projected_gradient import EMPTY, Descent, Envelope, descend
+from jaxopt_models._preference.envelope.projection import dot
 
 
 def _within_reach(points: Array, x: Array, available: Array) -> Array:

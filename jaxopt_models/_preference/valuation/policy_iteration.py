@@ -14,10 +14,10 @@ from jax import Array, lax
 
 from jaxopt_models._batching import select, varying_like
 from jaxopt_models._derivatives import first_order_only
-from jaxopt_models._preference.markov_chain import factorize
-from jaxopt_models._preference.mixtures import best_mixture
-from jaxopt_models._preference.moves import Move, jump, mix, transitions
+from jaxopt_models._preference.envelope.mixtures import best_mixture
 from jaxopt_models._preference.scheduling import solve_each
+from jaxopt_models._preference.valuation.markov_chain import factorize
+from jaxopt_models._preference.valuation.moves import Move, jump, mix, transitions
 from jaxopt_models._status import Status, first_status
 
 

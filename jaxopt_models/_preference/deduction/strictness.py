@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxopt_models._batching import varying_like
-from jaxopt_models._preference.classes import Classes
-from jaxopt_models._preference.mixtures import dominates_mixture
+from jaxopt_models._preference.deduction.classes import Classes
+from jaxopt_models._preference.envelope.mixtures import dominates_mixture
 from jaxopt_models._preference.standard_form import with_target
 
 

@@ -18,8 +18,8 @@ from jax import Array, lax
 from jaxopt_models._arrays import matmul, matvec, vecmat
 from jaxopt_models._batching import map_in_pieces, varying_like
 from jaxopt_models._linalg import inv
-from jaxopt_models._preference.moves import Move, transitions
-from jaxopt_models._preference.projection import dot
+from jaxopt_models._preference.envelope.projection import dot
+from jaxopt_models._preference.valuation.moves import Move, transitions
 
 
 class Pool(NamedTuple):
@@ -96,9 +96,8 @@ def pivot_to_optimum(pool: Pool, vertex: Vertex, tolerance: Array) -> tuple[Vert
 
     def pivot(walk: _Walk) -> _Walk:
         (basis, full, inverse, flows, trickle, values), gain, lengths, pivots = walk
-        entering = (
-            jnp.where(gain > tolerance, gain / jnp.sqrt(lengths), -1).argmax().astype(jnp.int32)
-        )
+        steepness = jnp.where(gain > tolerance, gain / jnp.sqrt(lengths), -1)
+        entering = steepness.argmax().astype(jnp.int32)
         newcomer, capacity = pool.take(entering[None]), pool.capacity[entering]
         sign = jnp.where(full[entering], -1, 1).astype(flows.dtype)
         # The flows that would do the newcomer's work. Unrefined, a zero could pass for a pivot.

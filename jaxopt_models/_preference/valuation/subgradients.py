@@ -14,8 +14,8 @@ from jaxopt_models._arrays import matvec
 from jaxopt_models._batching import varying_like
 from jaxopt_models._derivatives import first_order_only
 from jaxopt_models._linalg import pinv
-from jaxopt_models._preference.projected_gradient import EMPTY, Envelope, descend
-from jaxopt_models._preference.projection import dot
+from jaxopt_models._preference.envelope.projected_gradient import EMPTY, Envelope, descend
+from jaxopt_models._preference.envelope.projection import dot
 
 
 class Plane(NamedTuple):

@@ -19,11 +19,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxopt_models._batching import varying_like, when
-from jaxopt_models._preference.mixtures import dominates_mixture
-from jaxopt_models._preference.order import Order
-from jaxopt_models._preference.projected_gradient import EMPTY
-from jaxopt_models._preference.projection import dot, magnitude
-from jaxopt_models._preference.relations import count_into
+from jaxopt_models._preference.deduction.order import Order
+from jaxopt_models._preference.deduction.relations import count_into
+from jaxopt_models._preference.envelope.mixtures import dominates_mixture
+from jaxopt_models._preference.envelope.projected_gradient import EMPTY
+from jaxopt_models._preference.envelope.projection import dot, magnitude
 from jaxopt_models._preference.standard_form import with_target
 
 # A sweep tries this many slopes. It pays only if it spares several envelope problems.

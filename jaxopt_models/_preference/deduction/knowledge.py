@@ -6,8 +6,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxopt_models._batching import varying_like
-from jaxopt_models._preference.classes import Classes, indifference_classes
-from jaxopt_models._preference.peeling import peel_toward
+from jaxopt_models._preference.deduction.classes import Classes, indifference_classes
+from jaxopt_models._preference.deduction.peeling import peel_toward
+from jaxopt_models._preference.deduction.strictness import strictly_better
 from jaxopt_models._preference.preferences import Preferences
 from jaxopt_models._preference.standard_form import (
     all_pairs,
@@ -15,7 +16,6 @@ from jaxopt_models._preference.standard_form import (
     preferences_status,
     units,
 )
-from jaxopt_models._preference.strictness import strictly_better
 from jaxopt_models._status import Status, first_failure, first_status
 
 

@@ -18,11 +18,11 @@ from jaxopt_models._arrays import matmul
 from jaxopt_models._batching import varying_like
 from jaxopt_models._derivatives import first_order_only
 from jaxopt_models._preference.convergence import if_proven
-from jaxopt_models._preference.mixtures import best_mixture
-from jaxopt_models._preference.moves import Move, jump, mix
+from jaxopt_models._preference.envelope.mixtures import best_mixture
 from jaxopt_models._preference.scheduling import solve_each
-from jaxopt_models._preference.simplex import Pool, Vertex, pivot_to_optimum, solve_basis
 from jaxopt_models._preference.standard_form import Pairs
+from jaxopt_models._preference.valuation.moves import Move, jump, mix
+from jaxopt_models._preference.valuation.simplex import Pool, Vertex, pivot_to_optimum, solve_basis
 from jaxopt_models._status import Status
 
 

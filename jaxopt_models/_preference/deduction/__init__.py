@@ -1,0 +1,1 @@
+"""What follows from the data without any utility values: consistency and verdicts."""

@@ -1,0 +1,1 @@
+"""Utility values and slopes, for bounds and for fitted utilities."""

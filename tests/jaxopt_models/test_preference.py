@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 
 import jaxopt_models as jm
 from benchmarks.preference_lp import chain
-from jaxopt_models._preference.projection import dot
+from jaxopt_models._preference import partial_order
+from jaxopt_models._preference.deduction import peeling
+from jaxopt_models._preference.envelope.projection import dot
 from tests.support import preference_oracle as oracle
 
 kinds = pytest.mark.parametrize("kind", oracle.KINDS)
@@ -169,6 +171,21 @@ def test_the_matrix_is_found_although_each_target_repeats_a_basket():
         assert jm.compare_all(jm.Preferences(*oracle.draw("partial", seed, count=150)[:3])).ok
 
 
+def test_sweeps_change_no_verdict(monkeypatch):
+    consumers = [jm.Preferences(*oracle.draw("partial", seed, count=150)[:3]) for seed in range(2)]
+    for kind in "duplicates", "tenths", "skewed":
+        baskets, strict, weak = oracle.draw(kind, 1, count=150)[:3]
+        few = np.arange(150) % 3 == 0
+        masks = {"strict_mask": few, "weak_mask": np.tile(few, 2)}
+        consumers.append(jm.Preferences(baskets, strict, weak, **masks))
+    orders = list(map(jm.compare_all, consumers))
+    monkeypatch.setattr(peeling, "_FEW", 150)
+    without_sweeps = jax.jit(lambda prefs: partial_order._order_one(prefs, None))
+    for prefs, order in zip(consumers, orders, strict=True):
+        assert order.ok
+        np.testing.assert_array_equal(order.verdict, without_sweeps(prefs).verdict)
+
+
 def test_with_every_basket_masked_the_utility_is_constant():
     baskets, strict, weak, *_ = oracle.draw("ranking", 0)
     utility = jm.fit_utility(jm.Preferences(baskets * np.nan, strict, weak, basket_mask=[0] * 12))
@@ -242,8 +259,27 @@ def test_goods_in_frames_are_matched_by_name():
         verdict = jm.compare(named, frame, row).verdict
         np.testing.assert_array_equal(verdict, oracle.verdicts(*oracle.bounds(*case)))
         np.testing.assert_array_equal(jm.fit_utility(named)(frame), jm.fit_utility(prefs)(queries))
+    np.testing.assert_array_equal(jm.compare(named, swapped, dict(row)).verdict, verdict)
+    assert jm.compare(named, frame, row).names.tolist() == [
+        jm.Verdict(v).name for v in verdict.tolist()
+    ]
+    with pytest.raises(ValueError, match="reference lacks these goods: rice"):
+        jm.compare(named, frame, {"tea": 1})
     with pytest.raises(ValueError, match="candidates lacks these goods: tea"):
         jm.compare_all(named, pd.DataFrame(queries, columns=["rice", "milk"]))
+
+
+def test_other_pairs_of_the_same_baskets_compile_nothing(compilations):
+    baskets, strict, weak, queries, reference = oracle.draw("ranking", 0)
+
+    def ask(prefs):
+        jm.compare(prefs, queries, reference), jm.utility_bounds(prefs, queries, reference)
+        jm.compare_all(prefs, queries), jm.fit_utility(prefs)
+
+    ask(jm.Preferences(baskets, strict, weak))
+    compilations.clear()
+    ask(jm.Preferences(baskets, strict[:5]))
+    assert not compilations
 
 
 def test_bad_questions_are_named():

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxopt_models._preference.projected_gradient import EMPTY, Descent, Envelope, descend
-from jaxopt_models._preference.projection import dot
+from jaxopt_models._preference.envelope.projected_gradient import EMPTY, Descent, Envelope, descend
+from jaxopt_models._preference.envelope.projection import dot
 
 
 def _within_reach(points: Array, x: Array, available: Array) -> Array:
@@ -54,7 +54,7 @@ def best_mixture(
     values: Array,
     max_slope: Array | None,
     first_slope: Array,
-    skip: Array | bool = False,
+    skip: Array,
 ) -> tuple[Mixture, Array, Array, Array]:
     """The best mixture that x dominates, its g, whether it exists, and whether that is proven."""
     goods, count = points.shape

@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 import cvxpy as cp
 import numpy as np
 
+from jaxopt_models._status import Status
+from jaxopt_models.layers._cone_solver import find_units
 from jaxopt_models.layers._model_terms import ModelTerms
-from jaxopt_models.layers._solution_map import SolutionMap
+from jaxopt_models.layers._solution_map import SolutionMap, Solved
 
 
 class Quadratic(NamedTuple):
@@ -31,6 +33,10 @@ class Step(NamedTuple):
     e: Any
     beta: Any
     multipliers: Any  # of the means
+
+
+def _flat(quadratic: Quadratic) -> np.ndarray:
+    return np.hstack([part.reshape(len(part), -1) for part in quadratic])
 
 
 class NewtonStep:
@@ -57,5 +63,34 @@ class NewtonStep:
         size = self.size
         return Step(values[..., :size], values[..., size : 2 * size], values[..., 2 * size :])
 
-    def solve(self, quadratic: Quadratic) -> Any:
-        return self.map.solve(np.hstack([part.reshape(len(part), -1) for part in quadratic]))
+    def solve(self, quadratic: Quadratic) -> Solved:
+        return self.map.solve(_flat(quadratic))
+
+    def _force(self, quadratic: Quadratic) -> np.ndarray:
+        """The size of the objective's slopes."""
+        program = self.map.program
+        return find_units(program, program.data(_flat(quadratic)), np.inf).z
+
+    def is_unique(self, quadratic: Quadratic, e: np.ndarray, unit: np.ndarray) -> np.ndarray:
+        """Whether the user's terms fix what the likelihood leaves free: no tilt can move it.
+
+        The tilt must be small beside those terms, but not lost beside the curvature. So that is
+        lowered to their size, which changes neither the solution e nor whether it is the only one.
+        """
+        curvature = quadratic.curvature
+        flat = quadratic._replace(gradient=quadratic.gradient + curvature * e, curvature=0 * e)
+        force = self._force(quadratic)
+        share = np.clip(self._force(flat) / force, 1e-6, 1)
+        soft = flat._replace(curvature=share * curvature)
+        size = 1e-7 * share * np.minimum(1 / unit, force)
+        tilt = size * (curvature == 0) * np.sqrt(1 + np.arange(e.shape[1]))
+        unique = np.ones(len(e), bool)
+        for sign in (1, -1):
+            gradient = flat.gradient - soft.curvature * e + sign * tilt
+            solved = self.solve(soft._replace(gradient=gradient))
+            move = self.read(solved.values).e - e
+            # A long move is no sign of freedom if it is the curvature that takes up the work.
+            resisted = (soft.curvature * move**2).sum(1) > 0.9 * np.abs((tilt * move).sum(1))
+            moved = (np.abs(move) > 1e-2 * unit).any(1) & ~resisted
+            unique &= (solved.code == Status.SOLVED) & ~moved
+        return unique

@@ -196,19 +196,6 @@ def _advance(
     return member, solved, quadratic
 
 
-def _is_unique(
-    step: NewtonStep, quadratic: Quadratic, e: np.ndarray, unit: np.ndarray
-) -> np.ndarray:
-    """Whether the user's terms fix what the likelihood leaves free: no tilt can move it."""
-    tilt = 1e-7 / unit * (quadratic.curvature == 0) * np.sqrt(1 + np.arange(e.shape[1]))
-    unique = np.ones(len(e), bool)
-    for sign in (1, -1):
-        solved = step.solve(quadratic._replace(gradient=quadratic.gradient + sign * tilt))
-        moved = (np.abs(step.read(solved.values).e - e) > 1e-2 * unit).any(1)
-        unique &= (solved.code == Status.SOLVED) & ~moved
-    return unique
-
-
 def minimize(family: Family, step: NewtonStep, rows: Rows, eps: float) -> Optimum:
     """`eps` is the precision that the data were held in."""
     members, _, size = rows.X.shape
@@ -240,7 +227,7 @@ def minimize(family: Family, step: NewtonStep, rows: Rows, eps: float) -> Optimu
         doubtful = converged & (code == Status.SOLVED) & ~quadratic.curvature.all(1)
         if doubtful.any():
             e = step.read(solved.values[doubtful]).e
-            unique = _is_unique(step, take(quadratic, doubtful), e, member.spread[doubtful])
+            unique = step.is_unique(take(quadratic, doubtful), e, member.spread[doubtful])
             code[doubtful] = np.where(unique, Status.SOLVED, Status.RANK_DEFICIENT)
         done = converged | (code != Status.SOLVED)
         if done.any():

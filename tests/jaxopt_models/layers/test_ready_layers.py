@@ -165,6 +165,21 @@ def test_constraints_can_fix_what_the_data_leave_open():
     np.testing.assert_allclose(summary(bounded([-1, 1], [0, 1]))[:2], [4, 0], atol=1e-8)
 
 
+@pytest.mark.parametrize(("link", "l1"), [("log", 1e-7), ("logit", 1e-2)])
+def test_a_weak_lasso_fixes_wide_data_unless_columns_repeat(link, l1):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(15, 30))
+    y = 1.0 + rng.poisson(2, 15) if link == "log" else 1.0 * (X[:, 0] + rng.normal(size=15) > 0)
+    layer = layer_for(link, penalty=lambda coef, _: l1 * cp.norm1(coef))
+    fit = layer(X, y)
+    coef = np.asarray(fit.coef)
+    score, used = X.T @ (y - np.asarray(fit.predict(X))) / l1, np.abs(coef) > 1e-4
+    np.testing.assert_allclose(score[used], np.sign(coef[used]), atol=1e-3)
+    assert np.abs(score[~used]).max() < 1
+    X[:, np.argmin(used)] = X[:, np.abs(coef).argmax()]
+    assert layer(X, y).status == Status.RANK_DEFICIENT
+
+
 @pytest.mark.parametrize("link", LINKS)
 def test_the_units_of_X_do_not_matter(link):
     X, y = simulate(link)

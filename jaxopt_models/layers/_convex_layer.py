@@ -13,7 +13,7 @@ from jax import Array, lax
 
 from jaxopt_models._arrays import cast, differentiable_if, float_dtype, nan_unless
 from jaxopt_models._shards import on_any_mesh
-from jaxopt_models._status import Indexable, Status, StatusArray, first_status
+from jaxopt_models._status import Indexable, Status, StatusArray, first_status, is_concrete
 from jaxopt_models.layers._diagnosis import as_list, check_problem
 from jaxopt_models.layers._host import differentiable, on_host
 from jaxopt_models.layers._parameters import are_valid, as_arrays, flat, raise_if_faulty
@@ -26,6 +26,17 @@ class LayerResult(Indexable):
 
     values: tuple[Array, ...]
     status: StatusArray
+
+    def __repr__(self) -> str:
+        # An entry of 1e-17 would put all the others in scientific notation.
+        shown = (
+            np.array2string(np.asarray(value), precision=6, suppress_small=True, prefix="    ")
+            if is_concrete(value) and np.abs(np.nan_to_num(value)).max(initial=0) > 1e-3
+            else str(value).replace("\n", "\n    ")
+            for value in self.values
+        )
+        lines = "".join(f"    {text},\n" for text in shown)
+        return f"LayerResult(values=(\n{lines}))\n{self.status}"
 
 
 def _with_plain_outputs(problem: cp.Problem, outputs: list[Any]) -> tuple[cp.Problem, list[Any]]:
@@ -80,6 +91,13 @@ class ConvexLayer:
         check_problem(problem, self._parameters)  # with the copies, which may not be DPP
         self._map = SolutionMap(problem, self._parameters, self._variables)
         self._compiled = jax.jit(on_any_mesh(self._solve), static_argnames="dtype")
+
+    def __repr__(self) -> str:
+        takes = ", ".join(
+            f"{parameter.name()}: {parameter.shape}" for parameter in self._parameters
+        )
+        gives = ", ".join(str(variable.shape) for variable in self._variables)
+        return f"ConvexLayer({takes}) -> values of shape {gives}"
 
     def __call__(self, *arrays: Any) -> LayerResult:
         inputs = as_arrays(self._parameters, arrays, batched=True)

@@ -235,6 +235,16 @@ def test_invalid_arrays_are_named(quadratic, arrays, message):
         quadratic(*arrays)
 
 
+def test_a_layer_and_its_results_print_readably(quadratic):
+    assert repr(quadratic) == "ConvexLayer(Q: (2, 2), p: (2,), q: ()) -> values of shape (2,)"
+    assert repr(quadratic(np.eye(2), [3, 0.5], 1)).replace("-0.", " 0.").splitlines() == [
+        "LayerResult(values=(",
+        "    [-1.  0.],",
+        "))",
+        str(Status.SOLVED),
+    ]
+
+
 def test_lists_integers_and_batches_are_accepted(quadratic):
     out = quadratic([[1, 0], [0, 1]], [[[3, -5]], [[0, True]]], [1, 0, 9])
     expected = [[[-1, 2], [-1.5, 2.5], [0, 0]], [[0, 0], [0, -0.5], [0, 0]]]

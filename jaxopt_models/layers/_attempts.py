@@ -11,6 +11,13 @@ from jaxopt_models.layers._cone_solver import ConeSolution, ConeSolver, Effort, 
 from jaxopt_models.layers._members import put, take
 from jaxopt_models.layers._polish import polish
 from jaxopt_models.layers._refinement import refine
+from jaxopt_models.layers._sensitivity import Sensitivity
+
+_FINE = Effort(aim=1e-12, accept=1e-8, step_fraction=0.99, refines=True)
+# On curved cones the solver takes three times as long again for the digits that `polish` adds.
+_ROUGH = Effort(aim=1e-6, accept=1e-5, step_fraction=0.99, refines=False)
+# Curved cones often stall near 1e-7, and the check decides whether that will do.
+_CAREFUL = Effort(aim=1e-12, accept=1e-6, step_fraction=0.9, refines=True)
 
 
 def _reconciled(program: ConeProgram, data: ConeData, eps: float) -> ConeData | None:
@@ -25,15 +32,21 @@ def _reconciled(program: ConeProgram, data: ConeData, eps: float) -> ConeData | 
 class Attempts:
     def __init__(self, program: ConeProgram) -> None:
         self._program, self._solver = program, ConeSolver(program)
+        self.sensitivity = Sensitivity(program)
 
     def _checked(
         self, data: ConeData, units: Units, effort: Effort
     ) -> tuple[ConeSolution, np.ndarray]:
         solution, code = self._solver.solve(data, units, effort)
-        if (solved := code == Status.SOLVED).any():
-            check = polish if self._program.cones.is_curved else refine
-            better, code[solved] = check(self._program, take(data, solved), take(solution, solved))
-            put(solution, solved, better)
+        curved = self._program.cones.is_curved
+        # The solver often stalls beside a flat optimum, which Newton's method can still reach.
+        if (near := (code == Status.SOLVED) | (curved & (code == Status.SOLVER_FAILED))).any():
+            found = self.sensitivity, take(data, near), take(solution, near)
+            if curved:
+                better, code[near] = polish(*found, take(units, near), effort is _ROUGH)
+            else:
+                better, code[near] = refine(*found)
+            put(solution, near, better)
         return solution, code
 
     def _remedies(self, data: ConeData, code: int, eps: float) -> Iterator[tuple[ConeData, Units]]:
@@ -50,20 +63,22 @@ class Attempts:
 
     def _again(self, data: ConeData, code: int, eps: float) -> tuple[ConeSolution | None, int]:
         """One member, alone: a panic in the solver fails all that it was given."""
-        # Curved cones often stall near 1e-7, and the check decides whether that will do.
-        careful = Effort(accept=1e-6, step_fraction=0.9)
         for changed, units in self._remedies(data, code, eps):
-            solution, [found] = self._checked(changed, units, careful)
+            solution, [found] = self._checked(changed, units, _CAREFUL)
             if found == Status.SOLVED:
                 return solution, found
             code = found if code == Status.SOLVER_FAILED else code
         return None, code
 
-    def solve(self, data: ConeData, eps: float = 0) -> tuple[ConeSolution, np.ndarray]:
-        """`eps` is the precision that the parameters were held in."""
+    def solve(
+        self, data: ConeData, eps: float = 0, fine: bool = False
+    ) -> tuple[ConeSolution, np.ndarray]:
+        """`eps` is the precision that the parameters were held in. `fine` skips `_ROUGH`."""
         finite = np.isfinite(np.hstack(data)).all(1)
         data = ConeData(*(np.where(finite[:, None], part, 0) for part in data))
-        solution, code = self._checked(data, find_units(self._program, data, 1), Effort())
+        curved = self._program.cones.is_curved
+        effort = _ROUGH if curved and not fine else _FINE._replace(refines=not curved)
+        solution, code = self._checked(data, find_units(self._program, data, 1), effort)
         for member in np.flatnonzero(finite & (code != Status.SOLVED))[:, None]:
             better, code[member] = self._again(take(data, member), code[member[0]], eps)
             if better is not None:

@@ -7,24 +7,43 @@ from typing import Any, NamedTuple
 import moreau
 import numpy as np
 
-from jaxopt_models.layers import _cones
+from jaxopt_models.layers import _cones, _projections
 
-# In the order of Moreau's rows, with each kind's linearisation.
+# In the order of Moreau's rows. Power cones have functions for each set of exponents.
 _KINDS = {
-    "zero": _cones.zero,
-    "nonneg": _cones.nonnegative,
-    "soc": _cones.second_order,
-    "psd_triangle": _cones.semidefinite,
-    "exp": _cones.exponential,
+    "zero": (_cones.zero, _projections.zero),
+    "nonneg": (_cones.nonnegative, _projections.nonnegative),
+    "soc": (_cones.second_order, _projections.second_order),
+    "psd_triangle": (_cones.semidefinite, _projections.semidefinite),
+    "exp": (_cones.exponential, _projections.exponential),
     "power": None,
     "gen_power": None,
 }
+
+
+# A semidefinite cone puts a dense block, with a row for each entry, in every linear system.
+MAX_SEMIDEFINITE_SIDE = 80
+
+# Moreau can fail to return from a longer one.
+MAX_POWER_TERMS = 500
+
+
+class Group(NamedTuple):
+    """Cones of one kind and size."""
+
+    rows: np.ndarray  # (cones, size)
+    linearize: _cones.Linearization
+    project: _projections.Projection
 
 
 class _Cone(NamedTuple):
     kind: str
     size: int
     exponents: Any = None
+
+
+def _power(exponents: np.ndarray) -> tuple[_cones.Linearization, _projections.Projection]:
+    return _cones.power(exponents), _projections.power(exponents)
 
 
 def _as_listed(dims: Any, direct_cones: Any) -> list[_Cone]:
@@ -46,6 +65,22 @@ def _as_listed(dims: Any, direct_cones: Any) -> list[_Cone]:
     return [_Cone("nonneg", 1) if cone[:2] == ("soc", 1) else cone for cone in cones]
 
 
+def _check_size(cones: list[_Cone]) -> None:
+    sides = [math.isqrt(2 * cone.size) for cone in cones if cone.kind == "psd_triangle"]
+    if (side := max(sides, default=0)) > MAX_SEMIDEFINITE_SIDE:
+        raise ValueError(
+            f"problem has a semidefinite matrix of side {side}, and the limit is "
+            f"{MAX_SEMIDEFINITE_SIDE}, because memory grows with its fourth power. Split it into "
+            "blocks, or use jnp.linalg.eigh or svd where the answer has a closed form."
+        )
+    terms = max((cone.size - 1 for cone in cones if cone.kind == "gen_power"), default=0)
+    if terms > MAX_POWER_TERMS:
+        raise ValueError(
+            f"problem has a geometric mean or power cone of {terms:,} terms, and the limit is "
+            f"{MAX_POWER_TERMS}. Write its logarithm, as in cp.sum(cp.log(x))."
+        )
+
+
 class ConeLayout:
     """CVXPY lists cones on rows, and then `direct_cones` on entries of x itself.
 
@@ -55,6 +90,7 @@ class ConeLayout:
 
     def __init__(self, dims: Any, direct_cones: Any) -> None:
         listed = _as_listed(dims, direct_cones)
+        _check_size(listed)
         sizes = np.array([cone.size for cone in listed], int)
         ranks = np.array([list(_KINDS).index(cone.kind) for cone in listed], int)
         self.order = np.lexsort((sizes.repeat(sizes), ranks.repeat(sizes)))
@@ -77,7 +113,5 @@ class ConeLayout:
         for (kind, size), group in itertools.groupby(cones, lambda cone: cone[:2]):
             exponents = [cone.exponents for cone in group]
             rows = start + np.arange(len(exponents) * size).reshape(-1, size)
-            self.groups.append(
-                _cones.Cones(rows, _KINDS[kind] or _cones.power(np.array(exponents)))
-            )
+            self.groups.append(Group(rows, *(_KINDS[kind] or _power(np.array(exponents)))))
             start += rows.size

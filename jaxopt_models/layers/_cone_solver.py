@@ -19,16 +19,15 @@ _STATUSES = {
     moreau.SolverStatus.AlmostDualInfeasible: Status.UNBOUNDED,
 }
 
-# For the gap and the residuals. Derivatives on curved cones are only as good as its root.
-_AIM = 1e-12
-
 # A bound beyond this many times its row of A is probably a stand-in for no bound.
 _FAR_BOUND = 1e3
 
 
 class Effort(NamedTuple):
-    accept: float = 1e-8  # if progress stops short of the aim
-    step_fraction: float = 0.99
+    aim: float  # for the gap and the residuals
+    accept: float  # if progress stops short of the aim
+    step_fraction: float
+    refines: bool  # each linear solve
 
 
 class ConeSolution(NamedTuple):
@@ -77,8 +76,8 @@ class ConeSolver:
 
     def _build(self, effort: Effort) -> Any:
         program, measures = self._program, ("gap_abs", "gap_rel", "feas")
-        settings = moreau.IPMSettings(
-            **{f"tol_{measure}": _AIM for measure in measures},
+        method = moreau.IPMSettings(
+            **{f"tol_{measure}": effort.aim for measure in measures},
             **{f"reduced_tol_{measure}": effort.accept for measure in measures},
             tol_infeas_abs=1e-12,
             tol_infeas_rel=1e-12,
@@ -86,6 +85,10 @@ class ConeSolver:
             max_step_fraction=effort.step_fraction,
             chordal_decomposition_enable=False,  # it would assume that zeros in b stay 0
         )
+        settings = moreau_cpu.settings_to_cpu(moreau.Settings(solver="ipm", ipm_settings=method))
+        options = settings.ipm  # a copy
+        options.iterative_refinement_enable = effort.refines
+        settings.ipm = options
         return moreau_cpu.Solver(
             program.unknowns,
             program.rows,
@@ -94,7 +97,7 @@ class ConeSolver:
             program.A.offsets,
             program.A.columns,
             program.cones.for_moreau,
-            moreau.Settings(solver="ipm", ipm_settings=settings),
+            settings,
         )
 
     def solve(

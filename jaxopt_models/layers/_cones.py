@@ -6,6 +6,7 @@ holds, a huge one is a constraint that is slack, and those between are the cone'
 needs no threshold between active and inactive, so it does not depend on the problem's units.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -13,15 +14,38 @@ import numpy as np
 
 _EPS, _TINY = np.finfo(float).eps, 1e-60
 
-# From s and z, (..., size), to the directions (..., terms, size) and compliances (..., terms).
-Linearization = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+class Terms(NamedTuple):
+    """Some of a cone's directions. `places` says which entry of ds each number multiplies.
+
+    The place after the last is the cone's own unknown, which takes whatever value costs least.
+    With it a diagonal matrix less one of rank 1 stays sparse.
+    """
+
+    directions: np.ndarray  # (..., terms, width)
+    compliance: np.ndarray  # (..., terms)
+    places: np.ndarray  # (terms, width)
 
 
-class Cones(NamedTuple):
-    """Cones of one kind and size."""
+# s and z are (..., size).
+Linearization = Callable[[np.ndarray, np.ndarray], list[Terms]]
 
-    rows: np.ndarray  # (cones, size)
-    linearize: Linearization
+
+def _dense(directions: np.ndarray, compliance: np.ndarray) -> Terms:
+    terms, size = directions.shape[-2:]
+    return Terms(directions, compliance, np.broadcast_to(np.arange(size), (terms, size)))
+
+
+def _diagonal(compliance: np.ndarray, first: int = 0) -> Terms:
+    """The directions are the entries of ds, from `first` on."""
+    places = first + np.arange(compliance.shape[-1])
+    return Terms(np.ones((*compliance.shape, 1)), compliance, places[:, None])
+
+
+def _except_along(terms: Terms, free: np.ndarray, size: int) -> Terms:
+    """Diagonal terms that let ds move along `free` at no cost."""
+    places = np.c_[terms.places, np.full(len(terms.places), size)]
+    return Terms(np.concatenate([terms.directions, free[..., None]], -1), terms.compliance, places)
 
 
 def _positive(value: np.ndarray, size: np.ndarray | float = 0) -> np.ndarray:
@@ -29,78 +53,97 @@ def _positive(value: np.ndarray, size: np.ndarray | float = 0) -> np.ndarray:
     return np.maximum(value, _EPS * size + _TINY)
 
 
-def _dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return (a * b).sum(-1, keepdims=True)
+def dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.einsum("...i,...i", a, b)[..., None]
 
 
-def zero(s: np.ndarray, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return np.ones((*s.shape, 1)), np.zeros_like(s)
+def _gap(s: np.ndarray, z: np.ndarray) -> np.ndarray:
+    """The mean of s z, which is next to nothing if it is only rounding."""
+    gap = dot(s, z)
+    return np.where(gap > 16 * _EPS * dot(np.abs(s), np.abs(z)), gap, 0) / s.shape[-1] + _TINY
 
 
-def nonnegative(s: np.ndarray, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return np.ones((*s.shape, 1)), _positive(s) / _positive(z)
+def _triangle(side: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A symmetric matrix is held as its lower triangle, with √2 off the diagonal."""
+    i, j = np.tril_indices(side)
+    return i, j, np.where(i == j, 1, np.sqrt(2))
 
 
-def second_order(s: np.ndarray, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def as_matrix(triangle: np.ndarray) -> np.ndarray:
+    side = math.isqrt(2 * triangle.shape[-1])
+    (i, j, scale), matrix = _triangle(side), np.zeros((*triangle.shape[:-1], side, side))
+    # An eigensolver would refuse all the members for one that has overflowed.
+    matrix[..., i, j] = matrix[..., j, i] = np.nan_to_num(triangle, posinf=0, neginf=0) / scale
+    return matrix
+
+
+def as_triangle(matrix: np.ndarray) -> np.ndarray:
+    i, j, scale = _triangle(matrix.shape[-1])
+    return matrix[..., i, j] * scale
+
+
+def zero(s: np.ndarray, z: np.ndarray) -> list[Terms]:
+    return [_diagonal(np.zeros_like(s))]
+
+
+def nonnegative(s: np.ndarray, z: np.ndarray) -> list[Terms]:
+    return [_diagonal(_positive(s) / _positive(z))]
+
+
+def second_order(s: np.ndarray, z: np.ndarray) -> list[Terms]:
     """s₀ ≥ |s₁|. There are two rays, (1, ±u), and the directions across u."""
     s0, z0, size = _positive(s[..., :1]), _positive(z[..., :1]), s.shape[-1]
     u = s[..., 1:] / s0
     u[..., :1] += _TINY
-    u /= np.sqrt(_dot(u, u))
+    u /= np.sqrt(dot(u, u))
     rays = np.stack([np.concatenate([np.ones_like(s0), sign * u], -1) for sign in (1, -1)], -2)
-    slack, force = (_positive(_dot(rays, a[..., None, :])[..., 0], a[..., :1]) for a in (s, z))
-    across = np.eye(size)[1:] - u[..., None] * rays[..., :1, :] * (np.arange(size) > 0)
-    compliance = [2 * slack / force, np.broadcast_to(s0 / z0, u.shape)]
-    return np.concatenate([rays, across], -2), np.concatenate(compliance, -1)
+    slack, force = (_positive(dot(rays, a[..., None, :])[..., 0], a[..., :1]) for a in (s, z))
+    across = _except_along(_diagonal(np.broadcast_to(s0 / z0, u.shape), 1), u, size)
+    return [_dense(rays, 2 * slack / force), across]
 
 
-def semidefinite(s: np.ndarray, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """S ⪰ 0, held as a triangle with √2 off the diagonal. S and Z share their eigenvectors."""
-    side = int(np.sqrt(2 * s.shape[-1]))
-    i, j = np.tril_indices(side)
-    scale = np.where(i == j, 1, np.sqrt(2))
-    pair = np.zeros((2, *s.shape[:-1], side, side))
-    pair[..., i, j] = pair[..., j, i] = np.stack([s, z]) / scale
+def semidefinite(s: np.ndarray, z: np.ndarray) -> list[Terms]:
+    """S ⪰ 0. S and Z share their eigenvectors."""
+    pair = as_matrix(np.stack([s, z]))
+    i, j, scale = _triangle(pair.shape[-1])
     traces = _positive(np.trace(pair, axis1=-2, axis2=-1))[..., None]
     basis = np.linalg.eigh(np.subtract(*pair / traces[..., None])).eigenvectors
     slack, force = _positive((basis * (pair @ basis)).sum(-2), traces)
     first, second = basis.mT[..., i, :], basis.mT[..., j, :]
     products = first[..., i] * second[..., j] + first[..., j] * second[..., i]
     compliance = (slack[..., i] + slack[..., j]) / (force[..., i] + force[..., j])
-    return products * np.outer(scale, scale) / 2, compliance
+    return [_dense(products * np.outer(scale, scale) / 2, compliance)]
 
 
-def exponential(s: np.ndarray, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def exponential(s: np.ndarray, z: np.ndarray) -> list[Terms]:
     """g = s₁ log(s₂ / s₁) − s₀ ≥ 0, whose multiplier is −z₀, and s₁, s₂ ≥ 0."""
     s0, s1, s2 = s[..., 0], _positive(s[..., 1]), _positive(s[..., 2])
     force, log_ratio, one = _positive(-z[..., 0]), np.log(s2 / s1), np.ones_like(s0)
-    gap = _positive(_dot(s, z), _dot(np.abs(s), np.abs(z)))[..., 0] / 3
     gradient = np.stack([-one, log_ratio - 1, s1 / s2], -1)
     bend = np.stack([0 * one, one, -s1 / s2], -1)
-    signs = np.broadcast_to(np.eye(3)[1:], (*one.shape, 2, 3))
-    compliance = _positive(s1 * log_ratio - s0) / force, s1 / force, s1**2 / gap, s2**2 / gap
-    return np.concatenate([np.stack([gradient, bend], -2), signs], -2), np.stack(compliance, -1)
+    compliance = _positive(s1 * log_ratio - s0) / force, s1 / force
+    return [
+        _dense(np.stack([gradient, bend], -2), np.stack(compliance, -1)),
+        _diagonal(_positive(s[..., 1:]) ** 2 / _gap(s, z), 1),
+    ]
 
 
 def power(exponents: np.ndarray) -> Linearization:
     """φ = Π sᵢ^αᵢ ≥ ±w and sᵢ ≥ 0, where w is the last entry and α is (cones, size − 1)."""
 
-    def linearize(s: np.ndarray, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def linearize(s: np.ndarray, z: np.ndarray) -> list[Terms]:
         base, w, size = _positive(s[..., :-1]), s[..., -1:], s.shape[-1]
         phi = (base**exponents).prod(-1, keepdims=True)
         force = ((_positive(z[..., :-1]) / exponents) ** exponents).prod(-1, keepdims=True)
-        gap = _positive(_dot(s, z), _dot(np.abs(s), np.abs(z))) / size
-        log_slope, axes = np.concatenate([exponents / base, 0 * w], -1), np.eye(size)
-        sides = (phi * log_slope)[..., None, :] + np.outer([1, -1], axes[-1])
+        signs, slope = np.array([1, -1]), phi * exponents / base
+        sides = np.stack([np.concatenate([slope, 0 * w + sign], -1) for sign in signs], -2)
+        room, push = _positive(phi + signs * w, phi), _positive(force + signs * z[..., -1:], force)
         # −∇²φ / φ is the variance of dsᵢ / sᵢ under the weights α.
-        bends = axes[:-1] / base[..., None] - log_slope[..., None, :]
-        signs = np.array([1, -1])
-        compliance = [
-            2 * _positive(phi + signs * w, phi) / _positive(force + signs * z[..., -1:], force),
-            1 / _positive(force * phi * exponents),
-            base**2 / gap,
+        bends = _diagonal(base**2 / (force * phi * exponents))
+        return [
+            _dense(sides, 2 * room / push),
+            _except_along(bends, base / base.max(-1, keepdims=True), size),
+            _diagonal(base**2 / _gap(s, z)),
         ]
-        directions = [sides, bends, np.broadcast_to(axes[:-1], bends.shape)]
-        return np.concatenate(directions, -2), np.concatenate(compliance, -1)
 
     return linearize

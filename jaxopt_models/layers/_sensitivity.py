@@ -6,69 +6,98 @@ Moreau can solve these too, but its gradients are wrong near an exponential cone
 where the terms of a problem differ in size by a thousand or more.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import splu
 
 from jaxopt_models.layers._cone_program import ConeData, ConeProgram, block_diagonal
 from jaxopt_models.layers._cone_solver import ConeSolution
+from jaxopt_models.layers._cones import dot
+from jaxopt_models.layers._sparse_solver import SparseSolver
 
-# Redundant constraints and variables that no term fixes make the system singular.
-_REGULARIZATION = 1e-13
+# From a change in (q, b) to the change in (x, −z): the optimal value's Hessian, so symmetric.
+Response = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
-
-def _cone_terms(program: ConeProgram, at: ConeSolution) -> tuple[sparse.csr_array, np.ndarray]:
-    """The directions of all cones as the rows of one matrix G, and their compliances."""
-    members = len(at.x)
-    empty = np.zeros((members, 0))
-    entries, compliances, columns, lengths = [empty], [empty], [np.zeros(0, int)], [[0]]
-    for rows, linearize in program.cones.groups:
-        directions, compliance = linearize(at.s[:, rows], at.z[:, rows])
-        entries.append(directions.reshape(members, -1))
-        compliances.append(compliance.reshape(members, -1))
-        columns.append(np.broadcast_to(rows[:, None], directions.shape[1:]).ravel())
-        lengths.append([rows.shape[1]] * compliance[0].size)
-    offsets = np.cumsum(np.concatenate(lengths))
-    G = block_diagonal(np.hstack(entries), np.concatenate(columns), offsets, at.s.shape[1])
-    return G, np.hstack(compliances).ravel()
+# A term this compliant, beside its direction, comes from a multiplier of 0 and is left out.
+_ABSENT = 1e40
 
 
-def _solve_balanced(K: sparse.csc_array, signs: np.ndarray, rhs: np.ndarray) -> np.ndarray:
-    """K⁻¹ rhs for a symmetric K, whose diagonal is stored and has these signs or is 0."""
-    rows, columns = K.indices, np.repeat(np.arange(len(rhs)), np.diff(K.indptr))
-    scale = np.ones_like(rhs)
-    for _ in range(5):  # Ruiz's equilibration
-        largest = np.maximum.reduceat(np.abs(K.data), K.indptr[:-1])
-        factor = np.where(largest > 0, largest, 1) ** -0.5
-        K.data *= factor[rows] * factor[columns]
-        scale *= factor
-    shift = _REGULARIZATION * signs
-    K.data[rows == columns] += shift
-    options = {"SymmetricMode": True, "Equil": False}
-    factors = splu(K, "MMD_AT_PLUS_A", 0.01, relax=1, panel_size=1, options=options)
-    rhs = scale * rhs
-    solution = factors.solve(rhs)
-    return scale * (solution + factors.solve(rhs - K @ solution + shift * solution))
+class Sensitivity:
+    """A member's unknowns are dx, then the cones' own unknowns, then one y for each term."""
 
+    def __init__(self, program: ConeProgram) -> None:
+        self.program, groups = program, program.cones.groups
+        columns, lengths, self._width = [np.zeros(0, int)], [np.zeros(1, int)], program.rows
+        for rows, linearize, _ in groups:
+            count, size = rows.shape
+            terms = linearize(np.ones(rows.shape), np.ones(rows.shape))
+            owned = any(size in part.places for part in terms)
+            rows = np.c_[rows, self._width + np.arange(count)]
+            self._width += count * owned
+            columns += [rows[:, part.places].ravel() for part in terms]
+            lengths += [np.full(part.compliance.size, part.places.shape[1]) for part in terms]
+        # G has a row for each term, and acts on ds followed by the cones' own unknowns.
+        self._columns, self._offsets = np.concatenate(columns), np.concatenate(lengths).cumsum()
+        self._own, terms_count = self._width - program.rows, len(self._offsets) - 1
+        self._primal = program.unknowns + self._own
+        self._A_columns = np.append(program.A.columns, program.unknowns + np.arange(self._own))
+        self._A_offsets = np.append(
+            program.A.offsets, len(program.A.columns) + 1 + np.arange(self._own)
+        )
+        sizes = program.P.columns, program.A.columns, self._columns, self._offsets[1:]
+        _, entries, left, right = self._assemble(*(np.ones((1, len(a))) for a in sizes))
+        signs = np.repeat([1, -1], [self._primal, terms_count])
+        self._solver = SparseSolver(left, right, signs)
+        self.entries = len(entries)
 
-def respond(
-    program: ConeProgram, data: ConeData, at: ConeSolution, dq: np.ndarray, db: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The change in (x, −z) for a change in (q, b): the optimal value's Hessian, so symmetric.
+    def _assemble(
+        self, P: np.ndarray, A: np.ndarray, directions: np.ndarray, compliance: np.ndarray
+    ) -> tuple[sparse.csr_array, np.ndarray, np.ndarray, np.ndarray]:
+        """G, and the entries, rows and columns of [[P, (GA)ᵀ], [GA, −compliance]]."""
+        (members, terms), primal, pattern = compliance.shape, self._primal, self.program.P
+        G = block_diagonal(directions, self._columns, self._offsets, self._width)
+        A = np.hstack([A, np.ones((members, self._own))])
+        GA = G @ block_diagonal(A, self._A_columns, self._A_offsets, primal)
+        nodes = np.arange(members * (primal + terms)).reshape(members, -1)
+        left = nodes[:, primal:].ravel().repeat(np.diff(GA.indptr))
+        right = nodes[:, :primal].ravel()[GA.indices]
+        diagonal = np.hstack([np.zeros((members, primal)), -compliance])
+        return (
+            G,
+            np.concatenate([P.ravel(), GA.data, GA.data, diagonal.ravel()]),
+            np.concatenate([nodes[:, pattern.rows].ravel(), left, right, nodes.ravel()]),
+            np.concatenate([nodes[:, pattern.columns].ravel(), right, left, nodes.ravel()]),
+        )
 
-    The members are the diagonal blocks of one sparse system.
-    """
-    G, compliance = _cone_terms(program, at)
-    GA, starts = G @ program.A.matrix(data.A), program.unknowns * np.arange(len(dq))[:, None]
-    unknowns, diagonal = dq.size, np.arange(dq.size + compliance.size)
-    terms = diagonal[unknowns:].repeat(np.diff(GA.indptr))
-    entries = np.concatenate([data.P.ravel(), GA.data, GA.data, np.zeros(unknowns), -compliance])
-    rows = np.concatenate([(starts + program.P.rows).ravel(), terms, GA.indices, diagonal])
-    columns = np.concatenate([(starts + program.P.columns).ravel(), GA.indices, terms, diagonal])
-    # The factorisation would refuse all the members for one that has overflowed.
-    entries = np.nan_to_num(entries, posinf=1e300, neginf=-1e300)
-    K = sparse.csc_array((entries, (rows, columns)), (len(diagonal),) * 2)
-    rhs = np.concatenate([-dq.ravel(), G @ db.ravel()])
-    step = _solve_balanced(K, np.where(diagonal < unknowns, 1, -1), rhs)
-    dz = np.bincount(G.indices, G.data * step[unknowns:].repeat(np.diff(G.indptr)), db.size)
-    return step[:unknowns].reshape(dq.shape), -dz.reshape(db.shape)
+    def at(self, data: ConeData, point: ConeSolution, damping: np.ndarray | float = 0) -> Response:
+        """The members are the diagonal blocks of one sparse system, which is factorised here.
+
+        `damping`, a column, softens each member's constraints.
+        """
+        program, members = self.program, len(point.x)
+        directions, compliances = [np.zeros((members, 0))], [np.zeros((members, 0))]
+        for rows, linearize, _ in program.cones.groups:
+            for part in linearize(point.s[:, rows], point.z[:, rows]):
+                squares = dot(part.directions, part.directions)[..., 0]
+                present = part.compliance < _ABSENT * squares
+                to_unit = np.where(present, squares**-0.5, 0)[..., None]
+                compliance = np.where(present, part.compliance / squares, 1)
+                directions.append((part.directions * to_unit).reshape(members, -1))
+                compliances.append(compliance.reshape(members, -1))
+        terms = np.hstack(directions), np.hstack(compliances)
+        G, entries, left, right = self._assemble(data.P, data.A, *terms)
+        units = np.ones((members, self._primal + len(self._offsets) - 1))
+        units[:, : program.unknowns] = np.fmax(np.abs(point.x), 1)
+        solve = self._solver.factorize(
+            entries, left, right, units, damping + np.zeros((members, 1))
+        )
+        own = np.zeros((members, self._own))
+
+        def respond(dq: np.ndarray, db: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            moved = (G @ np.hstack([db, own]).ravel()).reshape(members, -1)
+            step = solve(np.hstack([-dq, own, moved]))
+            dz = (G.T @ step[:, self._primal :].ravel()).reshape(members, -1)
+            return step[:, : program.unknowns], -dz[:, : program.rows]
+
+        return respond

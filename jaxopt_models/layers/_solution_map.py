@@ -11,7 +11,7 @@ from jaxopt_models.layers._attempts import Attempts
 from jaxopt_models.layers._cone_program import ConeData, ConeProgram
 from jaxopt_models.layers._cone_solver import ConeSolution
 from jaxopt_models.layers._members import put, take
-from jaxopt_models.layers._sensitivity import respond
+from jaxopt_models.layers._sensitivity import Response
 
 
 class Solved(NamedTuple):
@@ -36,7 +36,8 @@ class SolutionMap:
         parts = sum(sizes), program.unknowns, program.rows, program.rows
         self._ends = np.cumsum(parts)
         self.state_size, self.value_size = sum(parts), program.recovery.shape[0]
-        self.member_bytes = 8 * (program.data_size + self.state_size)
+        entries = self._solver.sensitivity.entries
+        self.member_bytes = 8 * max(program.data_size + self.state_size, entries)
 
     def solve(self, theta: np.ndarray, eps: float = 0) -> Solved:
         """`eps` is the precision that θ was held in."""
@@ -55,40 +56,50 @@ class SolutionMap:
         error = np.abs((at.s * at.z).sum(1)) / max(self.program.rows, 1)
         return (size * np.clip(np.sqrt(error / size), 1e-7, 1e-3))[:, None]
 
-    def _linearized(self, state: np.ndarray) -> tuple[ConeData, ConeSolution]:
-        """The problem and solution to differentiate at.
+    def _linearized(self, state: np.ndarray) -> tuple[ConeSolution, Response]:
+        """The solution to differentiate at, and its response.
 
         A term of weight 0 leaves its bound, t ≥ f(x), slack, which hides what a little weight would
         do. Such problems are solved again with a little weight.
         """
         theta, *parts = np.split(state.copy(), self._ends[:-1], axis=1)
         data, at = self.program.data(theta), ConeSolution(*parts)
+        respond = self._solver.sensitivity.at(data, at)
         absent = (theta == 0) & (self._weight_units != 0)[None]
         if not absent.any():
-            return data, at
+            return at, respond
         least = self._least_weight(data, at)
         forces = self.program.A.transpose_times(np.abs(data.A), np.abs(at.z))
         absent &= (forces < least) @ self.program.costs > 0
-        if (members := np.flatnonzero(absent.any(1))).size:
-            nudged = self.program.data((theta + absent * least * self._weight_units)[members])
-            solution, code = self._solver.solve(nudged)
-            solved = code == Status.SOLVED
-            put((*data, *at), members[solved], (*take(nudged, solved), *take(solution, solved)))
-        return data, at
+        # A cost on a variable that the values are tied to needs no such help.
+        dx, _ = respond(self.program.push(absent * self._weight_units).q, np.zeros_like(at.z))
+        values = np.abs(self.program.primal_recovery @ dx.T).max(0)[:, None]
+        absent &= (np.abs(dx) > 1e4 * values) @ self.program.costs > 0
+        if not (members := np.flatnonzero(absent.any(1))).size:
+            return at, respond
+        nudged = self.program.data((theta + absent * least * self._weight_units)[members])
+        solution, code = self._solver.solve(nudged, fine=True)
+        solved = code == Status.SOLVED
+        put((*data, *at), members[solved], (*take(nudged, solved), *take(solution, solved)))
+        return at, self._solver.sensitivity.at(data, at)
 
     # The solution depends on the data only through P x + q + Aᵀ z and b − A x.
 
     def push(self, state: np.ndarray, d_theta: np.ndarray) -> np.ndarray:
         """The change in the values for a change in θ."""
-        program, (data, at), d = self.program, self._linearized(state), self.program.push(d_theta)
+        program, (at, respond), d = (
+            self.program,
+            self._linearized(state),
+            self.program.push(d_theta),
+        )
         dq = d.q + program.P.times(d.P, at.x) + program.A.transpose_times(d.A, at.z)
-        dx, minus_dz = respond(program, data, at, dq, d.b - program.A.times(d.A, at.x))
+        dx, minus_dz = respond(dq, d.b - program.A.times(d.A, at.x))
         return np.hstack([dx, -minus_dz]) @ program.recovery.T
 
     def pull(self, state: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         """The transpose of `push`."""
-        program, (data, at) = self.program, self._linearized(state)
+        program, (at, respond) = self.program, self._linearized(state)
         x, z = np.split((self._gathering @ gradient.T).T, [program.unknowns], axis=1)
-        q, b = respond(program, data, at, x, -z)
+        q, b = respond(x, -z)
         A = program.A.outer(at.z, q) - program.A.outer(b, at.x)
         return program.pull(ConeData(program.P.outer(q, at.x), A, q, b))

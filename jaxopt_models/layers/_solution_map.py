@@ -9,7 +9,7 @@ import numpy as np
 from jaxopt_models._status import Status
 from jaxopt_models.layers._attempts import Attempts
 from jaxopt_models.layers._cone_program import ConeData, ConeProgram
-from jaxopt_models.layers._cone_solver import ConeSolution
+from jaxopt_models.layers._cone_solver import ConeSolution, find_units
 from jaxopt_models.layers._members import put, take
 from jaxopt_models.layers._sensitivity import Response
 
@@ -53,6 +53,10 @@ class SolutionMap:
         paid = (costs * x).max(1) / np.maximum(x.max(1), np.finfo(float).tiny)
         smallest = np.abs(data.q).min(1, initial=np.inf, where=data.q != 0)
         size = np.where(paid > 0, np.maximum(paid, np.minimum(smallest, 1)), 1)
+        # At the bottom of a quadratic bowl nothing is paid, and its curvature sets the size.
+        units = find_units(self.program, data, 1)
+        bowl = np.minimum(units.x * np.abs(data.P).max(1, initial=0, keepdims=True), units.z)
+        size = np.maximum(size, bowl[:, 0])
         error = np.abs((at.s * at.z).sum(1)) / max(self.program.rows, 1)
         return (size * np.clip(np.sqrt(error / size), 1e-7, 1e-3))[:, None]
 
@@ -77,10 +81,14 @@ class SolutionMap:
         absent &= (np.abs(dx) > 1e4 * values) @ self.program.costs > 0
         if not (members := np.flatnonzero(absent.any(1))).size:
             return at, respond
-        nudged = self.program.data((theta + absent * least * self._weight_units)[members])
-        solution, code = self._solver.solve(nudged, fine=True)
-        solved = code == Status.SOLVED
-        put((*data, *at), members[solved], (*take(nudged, solved), *take(solution, solved)))
+        for factor in 1, 30, 1000:  # the solver may lose sight of the least weight
+            weights = absent * factor * least * self._weight_units
+            nudged = self.program.data((theta + weights)[members])
+            solution, code = self._solver.solve(nudged, fine=True)
+            solved = code == Status.SOLVED
+            put((*data, *at), members[solved], (*take(nudged, solved), *take(solution, solved)))
+            if not (members := members[~solved]).size:
+                break
         return at, self._solver.sensitivity.at(data, at)
 
     # The solution depends on the data only through P x + q + Aᵀ z and b − A x.

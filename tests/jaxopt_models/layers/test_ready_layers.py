@@ -165,6 +165,20 @@ def test_constraints_can_fix_what_the_data_leave_open():
     np.testing.assert_allclose(summary(bounded([-1, 1], [0, 1]))[:2], [4, 0], atol=1e-8)
 
 
+@pytest.mark.parametrize("order", [1, 2])
+def test_a_penalty_of_weight_zero_has_its_derivative(order):
+    X, y = simulate("log")
+    layer = PoissonLayer(
+        link="log", penalty=lambda coef, _: strength * cp.norm(coef, order), parameters=[strength]
+    )
+    coef, change = jax.jit(lambda: jax.jvp(lambda s: layer(X, y, s).coef, [0.0], [1.0]))()
+    coef, rows = np.asarray(coef), np.c_[X, np.ones(len(X))]
+    means = np.exp(X @ coef) * y.sum() / np.exp(X @ coef).sum()
+    slope = np.sign(coef) if order == 1 else coef / np.linalg.norm(coef)
+    expected = -np.linalg.solve(rows.T * means @ rows, np.r_[slope, 0])[:-1]
+    np.testing.assert_allclose(change, expected, atol=1e-4)
+
+
 @pytest.mark.parametrize(("link", "l1"), [("log", 1e-7), ("logit", 1e-2)])
 def test_a_weak_lasso_fixes_wide_data_unless_columns_repeat(link, l1):
     rng = np.random.default_rng(0)

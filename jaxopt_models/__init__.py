@@ -7,13 +7,16 @@ from jaxopt_models._preference.partial_order import PartialOrder, compare_all
 from jaxopt_models._preference.preferences import Preferences
 from jaxopt_models._preference.utility import Utility, fit_utility
 from jaxopt_models._preference.verdicts import Comparison, Verdict, compare
-from jaxopt_models._regression.bootstrap import bootstrap
-from jaxopt_models._regression.cross_validation import CrossValidation, cross_validate
 from jaxopt_models._regression.fit import fit_logistic, fit_poisson
-from jaxopt_models._regression.inference import Inference, infer
+from jaxopt_models._regression.inference.likelihood_ratio import (
+    LikelihoodRatio,
+    likelihood_ratio_test,
+)
+from jaxopt_models._regression.inference.wald import Inference, infer
 from jaxopt_models._regression.likelihood import logistic_log_likelihood, poisson_log_likelihood
-from jaxopt_models._regression.likelihood_ratio import LikelihoodRatio, likelihood_ratio_test
-from jaxopt_models._regression.path import Path, fit_path
+from jaxopt_models._regression.resampling.bootstrap import bootstrap
+from jaxopt_models._regression.resampling.cross_validation import CrossValidation, cross_validate
+from jaxopt_models._regression.resampling.path import Path, fit_path
 from jaxopt_models._regression.result import Fit
 from jaxopt_models._regression.simulate import simulate_logistic, simulate_poisson
 from jaxopt_models._status import Status, StatusArray

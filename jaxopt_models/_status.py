@@ -42,8 +42,8 @@ class Status(enum.IntEnum):
     )
     INFEASIBLE = (
         4,
-        "The constraints cannot all hold. Relax them. With link='identity' every mean must be "
-        "nonnegative, and positive where y > 0: fit an intercept or use link='log'.",
+        "The constraints cannot all hold. Relax them. In a Poisson fit with link='identity', they "
+        "keep each mean nonnegative, and positive where y > 0: fit an intercept or use link='log'.",
     )
     INCONSISTENT = (
         5,
@@ -163,43 +163,10 @@ class StatusArray:
             return f"StatusArray({self.code!r})"
         if self.code.ndim == 0:
             return str(Status(int(self)))
+        if self.code.size == 0:
+            return "An empty batch."
         tally = zip(*np.unique(self.code, return_counts=True), strict=True)
         return "\n".join(f"{count} of {self.code.size}: {Status(code)}" for code, count in tally)
-
-
-class Result:
-    """Base of the result types: `ok` follows from `status`."""
-
-    status: StatusArray
-
-    @property
-    def ok(self) -> Array:
-        """Whether an answer exists and was checked to be optimal."""
-        return self.status == Status.SOLVED
-
-    def _shown(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "status"}
-
-    def __repr__(self) -> str:
-        """The status, and then a line for each field."""
-        shown = self._shown()
-        width = max(map(len, shown)) + 2
-        values = {
-            name: str(value).replace("\n", "\n" + " " * width) for name, value in shown.items()
-        }
-        return "\n".join([str(self.status), *(f"{n:{width}}{v}" for n, v in values.items())])
-
-
-class Indexable(Result):
-    """A result whose batch can be indexed."""
-
-    def __getitem__(self, index: Any) -> Self:
-        if not self.status.shape:
-            raise TypeError("This is one result, not a batch.")
-        if not is_traced(index):
-            # NumPy refuses an index that is out of range, where JAX would clamp it.
-            index = tuple(axis[index] for axis in np.indices(self.status.shape))
-        return jax.tree.map(lambda a: a[index], self)
 
 
 def is_concrete(value: Any) -> bool:

@@ -11,9 +11,9 @@ from matplotlib.patches import Patch
 from jaxopt_models._arrays import as_array, as_count, as_vector
 from jaxopt_models._preference.preferences import Preferences, baskets_of
 from jaxopt_models._preference.verdicts import Verdict, compare
-from jaxopt_models._regression.columns import named
-from jaxopt_models._regression.inference import Inference
-from jaxopt_models._regression.path import Path
+from jaxopt_models._regression.inference.wald import Inference
+from jaxopt_models._regression.reading.columns import named
+from jaxopt_models._regression.resampling.path import Path
 from jaxopt_models._regression.result import Fit, check_is_fit, means_and_residuals, observed_rows
 
 __all__ = ["plot_fit", "plot_path", "plot_residuals", "plot_verdicts"]

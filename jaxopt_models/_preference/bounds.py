@@ -18,7 +18,6 @@ from jaxopt_models._preference.convergence import if_proven
 from jaxopt_models._preference.deduction.knowledge import pose
 from jaxopt_models._preference.envelope.mixtures import Mixture, best_mixture
 from jaxopt_models._preference.preferences import Preferences
-from jaxopt_models._preference.printing import Answer
 from jaxopt_models._preference.scheduling import for_each_consumer, solve_each
 from jaxopt_models._preference.standard_form import as_question, in_units, refilled, with_target
 from jaxopt_models._preference.valuation.policy_iteration import (
@@ -26,6 +25,7 @@ from jaxopt_models._preference.valuation.policy_iteration import (
     differentiable,
     least_values,
 )
+from jaxopt_models._results import Indexable
 from jaxopt_models._status import (
     Status,
     StatusArray,
@@ -39,7 +39,7 @@ _MAX_ENTRIES = 2**28
 
 
 @chex.dataclass(frozen=True, mappable_dataclass=False, repr=False)
-class Bounds(Answer):
+class Bounds(Indexable):
     """Bounds may be infinite. Unless `ok`, they are NaN."""
 
     lower: Array

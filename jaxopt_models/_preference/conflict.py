@@ -17,7 +17,6 @@ from jaxopt_models._batching import varying_like
 from jaxopt_models._preference.deduction.classes import indifference_classes
 from jaxopt_models._preference.deduction.relations import distances, dominance
 from jaxopt_models._preference.preferences import MAX_BASKETS, Preferences
-from jaxopt_models._preference.printing import Answer
 from jaxopt_models._preference.scheduling import for_each_consumer
 from jaxopt_models._preference.standard_form import (
     Pairs,
@@ -27,11 +26,12 @@ from jaxopt_models._preference.standard_form import (
     preferences_status,
     strict_and_weak,
 )
+from jaxopt_models._results import Indexable
 from jaxopt_models._status import Status, StatusArray, is_concrete, raise_if_invalid
 
 
 @chex.dataclass(frozen=True, mappable_dataclass=False, repr=False)
-class Conflict(Answer):
+class Conflict(Indexable):
     """Masks over the strict and weak pairs of `prefs`. They are all False if the data agree."""
 
     strict: Array

@@ -11,10 +11,10 @@ from jaxopt_models._arrays import as_rows
 from jaxopt_models._preference.convergence import if_proven
 from jaxopt_models._preference.deduction.knowledge import deduce
 from jaxopt_models._preference.preferences import MAX_BASKETS, Preferences, baskets_of
-from jaxopt_models._preference.printing import in_columns
 from jaxopt_models._preference.scheduling import for_each_consumer, solve_each
 from jaxopt_models._preference.standard_form import in_common_dtype, with_spare_pairs
 from jaxopt_models._preference.verdicts import Comparison, Verdict, as_verdicts
+from jaxopt_models._results import in_columns
 from jaxopt_models._status import (
     Status,
     StatusArray,

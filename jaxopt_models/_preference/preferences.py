@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxopt_models._arrays import AnyArray, as_rows, float_dtype
+from jaxopt_models._frames import check_order, names_of
 from jaxopt_models._preference.reading.goods import UNNAMED, Goods
 from jaxopt_models._preference.reading.pairs import (
     as_mask,
@@ -20,7 +21,6 @@ from jaxopt_models._preference.reading.pairs import (
     worst,
 )
 from jaxopt_models._preference.reading.resolution import require_distinct
-from jaxopt_models._regression.columns import check_order
 from jaxopt_models._status import Status, is_concrete
 
 # The solvers hold several baskets × baskets arrays.
@@ -33,7 +33,7 @@ _NO_FAULT = np.int32(Status.SOLVED)
 
 def _as_baskets(baskets: Any, mask: Any, scores: Any = None) -> tuple[AnyArray, AnyArray, Goods]:
     check_order(getattr(baskets, "index", None), "baskets", basket_mask=mask, scores=scores)
-    goods, baskets = Goods.labelled(getattr(baskets, "columns", ())), as_rows("baskets", baskets)
+    goods, baskets = Goods(names_of(getattr(baskets, "columns", ()))), as_rows("baskets", baskets)
     if baskets.size == 0:
         raise ValueError(f"baskets is empty: its shape is {baskets.shape}.")
     if len(baskets) > MAX_BASKETS:

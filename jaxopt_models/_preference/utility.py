@@ -12,7 +12,6 @@ from jaxopt_models._arrays import as_array, as_rows, cast, differentiable_if, na
 from jaxopt_models._batching import map_in_pieces
 from jaxopt_models._preference.deduction.knowledge import deduce
 from jaxopt_models._preference.preferences import Preferences
-from jaxopt_models._preference.printing import Answer
 from jaxopt_models._preference.reading.goods import UNNAMED, Goods
 from jaxopt_models._preference.scheduling import for_each_consumer
 from jaxopt_models._preference.standard_form import (
@@ -29,6 +28,7 @@ from jaxopt_models._preference.valuation.subgradients import (
     differentiable_slope,
 )
 from jaxopt_models._preference.valuation.surface import Surface, least_surface, with_floor
+from jaxopt_models._results import Indexable
 from jaxopt_models._status import (
     Status,
     StatusArray,
@@ -37,7 +37,7 @@ from jaxopt_models._status import (
 
 
 @chex.dataclass(frozen=True, mappable_dataclass=False, eq=False, repr=False)
-class Utility(Answer):
+class Utility(Indexable):
     """u(x) = minᵢ valuesᵢ + subgradientsᵢ · (x − basketsᵢ). Unless `ok`, it is NaN.
 
     A basket that is masked out has NaN for its value and subgradient, and no part in u.

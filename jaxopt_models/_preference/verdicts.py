@@ -14,9 +14,9 @@ from jaxopt_models._preference.convergence import if_proven
 from jaxopt_models._preference.deduction.knowledge import Standing, pose
 from jaxopt_models._preference.envelope.mixtures import dominates_mixture
 from jaxopt_models._preference.preferences import Preferences
-from jaxopt_models._preference.printing import Answer
 from jaxopt_models._preference.scheduling import for_each_consumer, solve_each
 from jaxopt_models._preference.standard_form import as_question
+from jaxopt_models._results import Indexable
 from jaxopt_models._status import (
     Status,
     StatusArray,
@@ -44,7 +44,7 @@ def as_verdicts(at_least: Array, at_most: Array, answered: Array) -> Array:
 
 
 @chex.dataclass(frozen=True, mappable_dataclass=False, repr=False)
-class Comparison(Answer):
+class Comparison(Indexable):
     verdict: Array
     strict: Array  # the query is surely better, or surely worse: a tie is ruled out
     status: StatusArray

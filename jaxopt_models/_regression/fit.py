@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from jaxopt_models._regression.columns import Columns
 from jaxopt_models._regression.families import Logistic, poisson_family
 from jaxopt_models._regression.launch import finish, lean_first, solved
-from jaxopt_models._regression.penalty import NO_L1
+from jaxopt_models._regression.reading.columns import Columns
+from jaxopt_models._regression.reading.penalty import NO_L1
 from jaxopt_models._regression.result import Fit
 from jaxopt_models._regression.task import Task, as_task, run
 

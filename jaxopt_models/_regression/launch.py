@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxopt_models._regression.columns import Columns
+from jaxopt_models._regression.reading.columns import Columns
 from jaxopt_models._regression.result import Fit
-from jaxopt_models._regression.solve import suits_sampling
+from jaxopt_models._regression.solver.solve import suits_sampling
 from jaxopt_models._regression.task import Task
 from jaxopt_models._status import Status, is_traced, raise_if_invalid
 

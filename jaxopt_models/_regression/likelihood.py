@@ -15,8 +15,7 @@ from jaxopt_models._arrays import (
     matmul,
     nan_unless,
 )
-from jaxopt_models._regression.columns import check_order
-from jaxopt_models._regression.data import Data, as_data, finite_rows, vectors_status
+from jaxopt_models._frames import check_order
 from jaxopt_models._regression.families import (
     Binomial,
     Family,
@@ -24,6 +23,7 @@ from jaxopt_models._regression.families import (
     PoissonIdentity,
     poisson_family,
 )
+from jaxopt_models._regression.reading.data import Data, as_data, finite_rows, vectors_status
 from jaxopt_models._shards import on_any_mesh
 from jaxopt_models._status import Status, first_failure, first_status, raise_if_invalid
 

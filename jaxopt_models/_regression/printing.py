@@ -11,8 +11,8 @@ from jaxopt_models._regression.families import Binomial, Logistic, PoissonIdenti
 from jaxopt_models._status import is_concrete
 
 if TYPE_CHECKING:
-    from jaxopt_models._regression.inference import Inference
-    from jaxopt_models._regression.path import Path
+    from jaxopt_models._regression.inference.wald import Inference
+    from jaxopt_models._regression.resampling.path import Path
     from jaxopt_models._regression.result import Fit
 
 _MOST_ROWS = 20

@@ -11,15 +11,16 @@ import numpy as np
 from jax import Array
 
 from jaxopt_models._arrays import as_rows, as_vector, cast, differentiable_if, nan_unless
+from jaxopt_models._frames import check_order
 from jaxopt_models._limits import check_memory
-from jaxopt_models._regression.columns import Columns, check_order, read_columns
-from jaxopt_models._regression.data import Data, as_data, valid_responses, vectors_status
 from jaxopt_models._regression.families import Binomial, Family, Logistic, Model
 from jaxopt_models._regression.likelihood import linear_predictor
 from jaxopt_models._regression.printing import all_concrete, describe_fit
+from jaxopt_models._regression.reading.columns import Columns, read_columns
+from jaxopt_models._regression.reading.data import Data, as_data, valid_responses, vectors_status
+from jaxopt_models._results import Indexable
 from jaxopt_models._shards import part_count
 from jaxopt_models._status import (
-    Indexable,
     Status,
     StatusArray,
     first_failure,

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxopt_models._arrays import as_key, as_rows, as_scalar, as_vector, cast, float_dtype
-from jaxopt_models._regression.columns import check_order
+from jaxopt_models._frames import check_order
 from jaxopt_models._regression.draws import binomial, poisson
 from jaxopt_models._regression.families import Family, Logistic, poisson_family
 from jaxopt_models._regression.likelihood import linear_predictor

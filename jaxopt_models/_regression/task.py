@@ -17,16 +17,17 @@ from jaxopt_models._arrays import (
     float_dtype,
     nan_unless,
 )
+from jaxopt_models._frames import check_order
 from jaxopt_models._limits import check_columns, check_memory
-from jaxopt_models._regression.blocks import borrow, is_large
-from jaxopt_models._regression.columns import Columns, check_order, read_columns
-from jaxopt_models._regression.data import Data, as_data, vectors_status
 from jaxopt_models._regression.families import Binomial, Family, Logistic, Model
-from jaxopt_models._regression.implicit import differentiable_solve
-from jaxopt_models._regression.penalty import NO_L1, Penalty, as_penalty
+from jaxopt_models._regression.reading.columns import Columns, read_columns
+from jaxopt_models._regression.reading.data import Data, as_data, vectors_status
+from jaxopt_models._regression.reading.penalty import NO_L1, Penalty, as_penalty
 from jaxopt_models._regression.result import Details, Fit
-from jaxopt_models._regression.sampled import Start
-from jaxopt_models._regression.solve import Solution
+from jaxopt_models._regression.solver.implicit import differentiable_solve
+from jaxopt_models._regression.solver.sampled import Start
+from jaxopt_models._regression.solver.solve import Solution
+from jaxopt_models._regression.units.blocks import borrow, is_large
 from jaxopt_models._shards import on_any_mesh
 from jaxopt_models._status import Status, StatusArray, first_failure, first_status, is_traced
 

@@ -12,12 +12,13 @@ import numpy as np
 from jax import Array, lax
 
 from jaxopt_models._arrays import cast, differentiable_if, float_dtype, nan_unless
+from jaxopt_models._results import Indexable
 from jaxopt_models._shards import on_any_mesh
-from jaxopt_models._status import Indexable, Status, StatusArray, first_status, is_concrete
+from jaxopt_models._status import Status, StatusArray, first_status, is_concrete
 from jaxopt_models.layers._diagnosis import as_list, check_problem
 from jaxopt_models.layers._host import differentiable, on_host
 from jaxopt_models.layers._parameters import are_valid, as_arrays, flat, raise_if_faulty
-from jaxopt_models.layers._solution_map import SolutionMap
+from jaxopt_models.layers._program.solution_map import SolutionMap
 
 
 @chex.dataclass(frozen=True, mappable_dataclass=False, eq=False)

@@ -16,7 +16,7 @@ from jax.experimental.buffer_callback import buffer_callback
 from jaxopt_models._batching import varying_like
 from jaxopt_models._derivatives import first_order_only
 from jaxopt_models.layers._members import put
-from jaxopt_models.layers._solution_map import SolutionMap
+from jaxopt_models.layers._program.solution_map import SolutionMap
 
 # A piece is large enough to hide Python's overhead, and small enough to share among the cores.
 _PIECE_BYTES = 2**20

@@ -1,0 +1,1 @@
+"""Many fits to one X."""

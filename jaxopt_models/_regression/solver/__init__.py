@@ -1,0 +1,1 @@
+"""The Newton core, its step rules and its derivatives."""

@@ -1,0 +1,95 @@
+"""Newton steps for Firth's bias-reduced fit, which adds ½ log det(information) to the likelihood.
+
+With leverages h, its gradient is that of a logistic fit in which each row gains h / 2 successes
+and h / 2 failures. That fit's likelihood minorises Firth's, so its Newton steps are safe. They
+converge only linearly, so later steps use the exact Hessian wherever that is definite.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxopt_models._arrays import matmul
+from jaxopt_models._batching import varying_like
+from jaxopt_models._regression.families import Logistic
+from jaxopt_models._regression.solver.hessian import Factor, factorize, whitener
+from jaxopt_models._regression.solver.line_search import LineSearch, Rows
+from jaxopt_models._regression.units.problem import Problem
+from jaxopt_models._status import Status, first_status
+
+
+class FirthRows(NamedTuple):
+    search: Rows
+    fisher: Array  # R of the information
+    leverage: Array
+
+
+def _with_leverage(problem: Problem, search: Rows, basis: Array | None) -> FirthRows:
+    curvature = problem.weights * Logistic().slope_and_curvature(search.eta, problem.y)[1]
+    fisher, _ = factorize(problem.design, curvature, jnp.zeros_like(search.direction), basis)
+    spread = problem.design.map_rows(lambda Z: (matmul(fisher, Z) ** 2).sum(0), fisher)
+    return FirthRows(search, fisher, curvature * spread / problem.design.scaling.mean_weight)
+
+
+def exact_root(problem: Problem, rows: FirthRows, inverse_root: Array, wanted: Array) -> Array:
+    """From R of the minorant's Hessian, R of Firth's own; NaN if that is indefinite.
+
+    It costs one Gram matrix for each coefficient, and changes nothing unless it is `wanted`.
+    """
+    design, eta = problem.design, rows.search.eta
+    skew = -jnp.tanh(eta / 2)
+    third = problem.weights * Logistic().slope_and_curvature(eta, problem.y)[1] * skew
+
+    def cross(Z: Array, weights: Array) -> Array:
+        return matmul(matmul(inverse_root, Z) * weights[None], matmul(rows.fisher, Z).T)
+
+    def add_slice(k: Array, total: Array) -> Array:
+        part = design.sum_rows(cross, third * design.predictor(rows.fisher[k]), total)
+        return total + matmul(part, part.T) / design.scaling.mean_weight
+
+    start = varying_like(-design.in_basis(inverse_root).gram(rows.leverage * skew**2), wanted)
+    gap = lax.fori_loop(0, jnp.where(wanted, design.scaling.size, 0), add_slice, start)
+    identity = jnp.eye(design.scaling.size, dtype=eta.dtype)
+    return matmul(whitener(identity + jnp.where(wanted, gap / 2, 0)), inverse_root)
+
+
+def _minorant(problem: Problem, rows: FirthRows) -> Problem:
+    weights = problem.weights + rows.leverage
+    share = rows.leverage / jnp.where(problem.design.live, weights, 1)
+    return problem._replace(weights=weights, y=problem.y + share * (0.5 - problem.y))
+
+
+class Firth:
+    hessian_dtype = None
+    search = LineSearch(Logistic())
+
+    def start(self, problem: Problem, guess: Array | None) -> tuple[Array, FirthRows]:
+        # A guess that suits the plain likelihood can be far out, where the information vanishes.
+        beta, search = self.search.start(problem, None)
+        return beta, _with_leverage(problem, search, None)
+
+    def predictor(self, rows: FirthRows) -> Array:
+        return rows.search.eta
+
+    def realign(self, problem: Problem, beta: Array, rows: FirthRows) -> tuple[FirthRows, Array]:
+        search, adrift = self.search.realign(problem, beta, rows.search)
+        return rows._replace(search=search), adrift
+
+    def curvature(self, problem: Problem, rows: FirthRows) -> Array:
+        return self.search.curvature(_minorant(problem, rows), rows.search)
+
+    def step(
+        self, problem: Problem, beta: Array, rows: FirthRows, factor: Factor, steps: Array
+    ) -> tuple[Array, FirthRows, Array, Array]:
+        # With many rows for each coefficient, the minorant is nearly exact and ends first.
+        wanted = steps >= (4 if len(problem.y) * len(beta) ** 3 < 1e7 else 12)
+        safe = factor.inverse_root()
+        root = exact_root(problem, rows, safe, wanted)
+        exact = wanted & jnp.isfinite(root).all()
+        beta, search, code, _ = self.search.step(
+            _minorant(problem, rows), beta, rows.search, Factor(jnp.where(exact, root, safe)), steps
+        )
+        settled = jnp.abs(search.direction).max() <= float(jnp.finfo(beta.dtype).eps) ** 0.65
+        code = first_status((exact | settled, code), default=Status.NOT_CONVERGED)
+        return beta, _with_leverage(problem, search, rows.fisher), code, jnp.array(False)

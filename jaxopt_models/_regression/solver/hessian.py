@@ -1,0 +1,134 @@
+"""Factoring the Hessian H = Z diag(curvature) Zᵀ + diag(ridge).
+
+Cholesky squares the condition number of Z, which float32 cannot afford on correlated columns, near
+a boundary or near separation. So when H is ill conditioned, Z is whitened by the factor found so
+far and H is formed again in that basis. A basis is lower triangular, like the factor.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxopt_models._arrays import matmul, matvec, vecmat
+from jaxopt_models._batching import short_loop, varying_like
+from jaxopt_models._linalg import cholesky, solve_triangular
+from jaxopt_models._regression.units.design import Design
+
+# Up to this size a library call for each batch member costs more than its arithmetic.
+_SMALL = 16
+_MAX_BASES = 12
+
+
+class Factor(NamedTuple):
+    """H⁻¹ = Rᵀ R, for R = whiten @ basis."""
+
+    whiten: Array
+    basis: Array | None = None
+
+    def solve(self, vector: Array) -> Array:
+        if self.basis is None:
+            return vecmat(matvec(self.whiten, vector), self.whiten)
+        return vecmat(Factor(self.whiten).solve(matvec(self.basis, vector)), self.basis)
+
+    def inverse_root(self) -> Array:
+        return self.whiten if self.basis is None else matmul(self.whiten, self.basis)
+
+
+@jax.custom_batching.custom_vmap
+def _eliminate(matrix: Array) -> Array:
+    """`whitener` by Gaussian elimination. A batch lies on the last axes, where it vectorises."""
+    size, batch = len(matrix), (1,) * (matrix.ndim - 2)
+    i, j = (jnp.arange(size).reshape(shape + batch) for shape in ((size, 1), (1, size)))
+
+    def eliminate(k: Array, work: Array) -> Array:
+        # Columns before k hold the inverse so far; the rest hold what is left of the matrix.
+        row = lax.dynamic_index_in_dim(work, k, 0, allow_negative_indices=False)
+        column = lax.dynamic_index_in_dim(work, k, 1, allow_negative_indices=False)
+        scale = lax.rsqrt(lax.dynamic_index_in_dim(row, k, 1, allow_negative_indices=False))
+        row = jnp.where(j == k, 1, row) * scale
+        below = jnp.where(j == k, 0, work) - column * scale * row
+        return jnp.where(i > k, below, jnp.where(i == k, jnp.where(j > k, 0, row), work))
+
+    return short_loop(size, eliminate, matrix)
+
+
+@_eliminate.def_vmap
+def _(_size: int, _batched: Any, matrices: Array) -> tuple[Array, bool]:
+    return jnp.moveaxis(_eliminate(jnp.moveaxis(matrices, 0, -1)), -1, 0), True
+
+
+def _diagonal(matrix: Array) -> Array:
+    return lax.slice(matrix.ravel(), (0,), (matrix.size,), (len(matrix) + 1,))
+
+
+def whitener(matrix: Array) -> Array:
+    """The inverse W of the Cholesky factor, so that matrix⁻¹ = Wᵀ W; NaN if there is none."""
+    factor = cholesky(matrix, symmetrize_input=False)
+    return solve_triangular(factor, jnp.eye(len(matrix), dtype=matrix.dtype), lower=True)
+
+
+def fast_whitener(matrix: Array) -> Array:
+    """The same for code that runs often. It takes longer to compile."""
+    return _eliminate(matrix) if len(matrix) <= _SMALL else whitener(matrix)
+
+
+def try_whitener(matrix: Array) -> tuple[Array, Array]:
+    """`whitener`, and whether it is good to about four digits."""
+    whiten = fast_whitener(matrix)
+    inflation = (whiten**2 * _diagonal(matrix)[None]).sum()
+    return whiten, inflation < 2.5e-4 / float(jnp.finfo(matrix.dtype).eps) + 4 * len(matrix)
+
+
+def ridge_in_basis(basis: Array, ridge: Array) -> Array:
+    return matmul(basis * ridge[None], basis.T)
+
+
+def next_basis(basis: Array, matrix: Array, trusted: Array, precision: Any) -> Array:
+    """A basis in which `matrix`, formed in `precision`, is nearer the identity; R if `trusted`."""
+    limits = jnp.finfo(precision)
+    shift = jnp.where(trusted, 0, float(limits.eps) ** 0.5 * matrix + float(limits.tiny) ** 0.8)
+    return matmul(whitener(matrix + jnp.eye(len(matrix), dtype=matrix.dtype) * shift), basis)
+
+
+def column_rounding(design: Design, curvature: Array) -> tuple[Array, Array]:
+    """The norm and the rounding error of each weighted column.
+
+    Adding the error's square to the ridge changes nothing, but keeps H definite.
+    """
+    limits = jnp.finfo(curvature.dtype)
+    zeros = jnp.zeros(design.scaling.size, curvature.dtype)
+    norms = jnp.sqrt(design.sum_rows(lambda Z, c: matvec(Z * Z, c), curvature, zeros))
+    floor = min(float(limits.eps) ** 2, 1e-17)
+    return norms, limits.eps * (norms + design.scaling.displacement() * norms[0]) + floor
+
+
+def is_redundant(inverse_root: Array, rounding: Array) -> Array:
+    """The columns of which the earlier ones leave nothing but rounding error.
+
+    The matching row of R is a combination of columns that vanishes.
+    """
+    return ~(matvec(jnp.abs(inverse_root), rounding) < 0.25)
+
+
+def factorize(
+    design: Design, curvature: Array, ridge: Array, basis: Array | None = None
+) -> tuple[Array, Array]:
+    """R, and which columns are redundant. A `basis` from a similar H saves work."""
+    _, rounding = column_rounding(design, curvature)
+
+    def improve(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        basis, _, count = carry
+        matrix = design.in_basis(basis).gram(curvature) + ridge_in_basis(basis, ridge + rounding**2)
+        _, trusted = try_whitener(matrix)
+        basis = next_basis(basis, matrix, trusted, matrix.dtype)
+        return basis, trusted | jnp.isnan(basis).any(), count + 1
+
+    basis = jnp.eye(design.scaling.size, dtype=ridge.dtype) if basis is None else basis
+    inverse_root, *_ = lax.while_loop(
+        lambda carry: ~carry[1] & (carry[2] < _MAX_BASES),
+        improve,
+        varying_like((basis, jnp.array(False), jnp.int32(0)), rounding, ridge),
+    )
+    return inverse_root, is_redundant(inverse_root, rounding)

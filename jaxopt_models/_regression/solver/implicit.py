@@ -1,0 +1,162 @@
+"""Derivatives of a fit, by the implicit function theorem on its optimality conditions."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
+from jax.flatten_util import ravel_pytree
+
+from jaxopt_models._arrays import matmul
+from jaxopt_models._batching import CPU_PIECE, select, varying_like, vmaps_in_pieces
+from jaxopt_models._regression.families import Model, PoissonIdentity
+from jaxopt_models._regression.likelihood import log_likelihood, usable_rows
+from jaxopt_models._regression.reading.data import Data
+from jaxopt_models._regression.reading.penalty import Penalty
+from jaxopt_models._regression.solver.optimality import Optimum, Unknowns
+from jaxopt_models._regression.solver.solve import Solution, solve
+from jaxopt_models._regression.units.blocks import is_large
+from jaxopt_models._status import Status
+
+Inputs = tuple[Data, Penalty]
+
+
+def member_bytes(data: Data) -> int:
+    """Large members count as at least a CPU's piece, since their loops are best run alone."""
+    size = len(data.y) * (data.X.shape[1] + 1) * data.y.dtype.itemsize
+    return max(size, CPU_PIECE) if is_large(data.X) else size
+
+
+def _jvp(fn: Callable[[Any], Any], primals: Any, tangents: Any) -> tuple[Any, Any]:
+    """`jax.jvp`, in which the inputs whose tangents are symbolic zeros cost nothing."""
+    leaves, structure = jax.tree.flatten(primals)
+    moved = {i: t for i, t in enumerate(jax.tree.leaves(tangents)) if type(t) is not SymbolicZero}
+
+    def of_moved(values: dict[int, Array]) -> Any:
+        return fn(jax.tree.unflatten(structure, (dict(enumerate(leaves)) | values).values()))
+
+    return jax.jvp(of_moved, ({i: leaves[i] for i in moved},), (moved,))
+
+
+def _linear_solve(
+    matvec: Callable[[Any], Any], approximate_inverse: Callable[[Any], Any], rhs: Any, rounds: int
+) -> Any:
+    """matvec⁻¹(rhs), by iterative refinement."""
+    # As one vector, because JAX cannot transpose a solve in which a part is known to be zero.
+    flat, unravel = ravel_pytree(rhs)
+
+    def flattened(fn: Callable[[Any], Any]) -> Callable[[Array], Array]:
+        return lambda vector: ravel_pytree(fn(unravel(vector)))[0]
+
+    def refine(
+        inverse: Callable[[Array], Array], matvec: Callable[[Array], Array], rhs: Array
+    ) -> Array:
+        answer = inverse(rhs)
+        for _ in range(rounds):
+            answer += inverse(rhs - matvec(answer))
+        return answer
+
+    inverse = flattened(approximate_inverse)
+    solve = functools.partial(refine, inverse)
+    transposed = functools.partial(refine, lambda v: jax.linear_transpose(inverse, v)(v)[0])
+    return unravel(lax.custom_linear_solve(flattened(matvec), flat, solve, transposed))
+
+
+@jax.custom_jvp
+def _root(optimum: Optimum, inputs: Inputs) -> Unknowns:
+    """The unknowns, with the derivatives of every order that the conditions imply."""
+    return optimum.found
+
+
+@functools.partial(_root.defjvp, symbolic_zeros=True)
+def _(primals: tuple[Optimum, Inputs], tangents: Any) -> tuple[Unknowns, Unknowns]:
+    (optimum, inputs), unknowns = primals, _root(*primals)
+    _, jacobian = jax.linearize(lambda unknowns: optimum.conditions(unknowns, *inputs), unknowns)
+    _, push = _jvp(lambda inputs: optimum.conditions(unknowns, *inputs), inputs, tangents[1])
+    return unknowns, _linear_solve(
+        jacobian,
+        lambda rhs: optimum.solve_linearized(rhs, *lax.stop_gradient(inputs)),
+        jax.tree.map(jnp.negative, push),
+        rounds=1 if unknowns.ratio is None else 3,
+    )
+
+
+def _balanced(optimum: Optimum, inputs: Inputs) -> Optimum:
+    """The optimum with its multipliers corrected by one Newton step.
+
+    The solver finds their changes by dividing by means near 0, which can cost every digit.
+    """
+    found = optimum.found
+    zeros, force = jnp.zeros_like(found.ratio), optimum.conditions(found, *inputs).parameters
+    ratio = found.ratio - optimum.solve_linearized(Unknowns(force, zeros, zeros), *inputs).ratio
+    ratio = jnp.where((ratio > 0) & (inputs[0].y == 0), ratio, found.ratio)
+    # The Hessian was factored with z / μ, which must stay as it is.
+    mean = found.mean * jnp.where(found.ratio > 0, ratio / found.ratio, 1)
+    return dataclasses.replace(optimum, found=found._replace(ratio=ratio, mean=mean))
+
+
+def _identity_parameters(optimum: Optimum, inputs: Inputs) -> Array:
+    """`_root` for shifted columns: a mean held at 0 magnifies the rounding of a large column."""
+    (data, penalty), (found, ratio, mean) = inputs, optimum.found
+    center = optimum.scaling.center
+    # The solver has z and μ only for weighted rows. The others matter to derivatives in weights.
+    rows, usable = usable_rows(optimum.model.family, found[1:], found[0], lax.stop_gradient(data))
+    eta, live = matmul(rows.X, found[1:]) + found[0] + rows.row_offsets(), rows.row_weights() > 0
+    spare = jnp.where(usable & (eta > 0), eta, 1)
+    shifted = Unknowns(
+        found.at[0].add(matmul(center, found[1:])),
+        *select(live, (ratio, mean), (rows.y / spare, spare)),
+    )
+    scaling = dataclasses.replace(optimum.scaling, center=jnp.zeros_like(center))
+    optimum = dataclasses.replace(optimum, found=shifted, scaling=scaling)
+    inputs = data._replace(X=data.X - center[None]), penalty
+    moved = _root(_balanced(optimum, lax.stop_gradient(inputs)), inputs)
+    change = moved.parameters - shifted.parameters
+    return found + change.at[0].add(-matmul(center, change[1:]))
+
+
+@jax.custom_jvp
+def gate(ok: Array, value: Array) -> Array:
+    """Like `differentiable_if`, but a value that a batch shares stays shared."""
+    return value
+
+
+gate.defjvps(None, lambda tangent, _, ok, value: jnp.where(ok, tangent, 0))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def differentiable_solve(
+    model: Model, fall_back: bool, inputs: Inputs, start: Any, code: Array
+) -> Solution:
+    """`solve`, with derivatives in the data and the penalty. They are traced only if asked for."""
+    run = functools.partial(solve, model, fall_back=fall_back)
+    return vmaps_in_pieces(run, member_bytes(inputs[0]))(*inputs, start, code)
+
+
+@functools.partial(differentiable_solve.defjvp, symbolic_zeros=True)
+def _(model: Model, _fall_back: bool, primals: Any, tangents: Any) -> tuple[Solution, Solution]:
+    inputs, start, code = lax.stop_gradient(primals)
+    run = vmaps_in_pieces(functools.partial(solve, model, linearize=True), member_bytes(inputs[0]))
+    solution = run(*inputs, start, code)
+    optimum = varying_like(solution.optimum)
+
+    def attach(inputs: Inputs) -> Solution:
+        inputs = varying_like(inputs, solution)
+        inputs = jax.tree.map(functools.partial(gate, solution.code == Status.SOLVED), inputs)
+        if isinstance(model.family, PoissonIdentity):
+            parameters = _identity_parameters(optimum, inputs)
+        else:
+            parameters = _root(optimum, inputs).parameters
+        value = log_likelihood(model.family, parameters[1:], parameters[0], inputs[0])
+        value = jnp.where(jnp.isfinite(value), value - lax.stop_gradient(value), 0)
+        return solution._replace(
+            parameters=parameters,
+            log_likelihood=solution.log_likelihood + value,
+            optimum=None,
+        )
+
+    return _jvp(attach, primals[0], tangents[0])

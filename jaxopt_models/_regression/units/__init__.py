@@ -1,0 +1,1 @@
+"""A fit in standard units, and products with its X."""

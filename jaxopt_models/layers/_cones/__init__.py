@@ -1,0 +1,1 @@
+"""The cones: which rows each holds, the projection onto it, and its derivative."""

@@ -1,0 +1,1 @@
+"""The derivative of a cone program's solution."""

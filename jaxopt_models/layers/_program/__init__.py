@@ -1,0 +1,1 @@
+"""From parameters to a cone program, and back."""

@@ -1,0 +1,1 @@
+"""Solving a cone program, and checking the answer."""

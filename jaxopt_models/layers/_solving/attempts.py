@@ -1,0 +1,92 @@
+"""Solving cone programs to a checked answer, with further attempts for the members that fail."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.sparse.linalg import lsmr
+
+from jaxopt_models._status import Status
+from jaxopt_models.layers._derivative.sensitivity import Sensitivity
+from jaxopt_models.layers._members import put, take
+from jaxopt_models.layers._program.cone_program import ConeData, ConeProgram
+from jaxopt_models.layers._solving.cone_solver import (
+    ConeSolution,
+    ConeSolver,
+    Effort,
+    Units,
+    find_units,
+)
+from jaxopt_models.layers._solving.polish import polish
+from jaxopt_models.layers._solving.refinement import refine
+
+_FINE = Effort(aim=1e-12, accept=1e-8, step_fraction=0.99, refines=True)
+# On curved cones the solver takes three times as long again for the digits that `polish` adds.
+_ROUGH = Effort(aim=1e-6, accept=1e-5, step_fraction=0.99, refines=False)
+# Curved cones often stall near 1e-7, and the check decides whether that will do.
+_CAREFUL = Effort(aim=1e-12, accept=1e-6, step_fraction=0.9, refines=True)
+
+
+def _reconciled(program: ConeProgram, data: ConeData, eps: float) -> ConeData | None:
+    """One member whose redundant equalities disagree only by rounding, with b moved to agree."""
+    rows = np.flatnonzero(program.cones.is_equality)
+    A, b = program.A.matrix(data.A)[rows], data.b.copy()
+    b[0, rows] = A @ lsmr(A, b[0, rows], atol=1e-14, btol=1e-14, maxiter=10 * len(rows) + 1)[0]
+    change, size = (np.abs(part[0, rows]).max(initial=0) for part in (b - data.b, b))
+    return data._replace(b=b) if 1e-13 * size < change <= 16 * eps * size else None
+
+
+class Attempts:
+    def __init__(self, program: ConeProgram) -> None:
+        self._program, self._solver = program, ConeSolver(program)
+        self.sensitivity = Sensitivity(program)
+
+    def _checked(
+        self, data: ConeData, units: Units, effort: Effort
+    ) -> tuple[ConeSolution, np.ndarray]:
+        solution, code = self._solver.solve(data, units, effort)
+        curved = self._program.cones.is_curved
+        # The solver often stalls beside a flat optimum, which Newton's method can still reach.
+        if (near := (code == Status.SOLVED) | (curved & (code == Status.SOLVER_FAILED))).any():
+            found = self.sensitivity, take(data, near), take(solution, near)
+            if curved:
+                better, code[near] = polish(*found, take(units, near), effort is _ROUGH)
+            else:
+                better, code[near] = refine(*found)
+            put(solution, near, better)
+        return solution, code
+
+    def _remedies(self, data: ConeData, code: int, eps: float) -> Iterator[tuple[ConeData, Units]]:
+        program = self._program
+        usual, large = (find_units(program, data, largest) for largest in (1, np.inf))
+        if not (program.cones.is_curved and code == Status.UNBOUNDED):  # or luck might pass it
+            yield data, usual
+        if max(large.x, large.z) > 100:
+            yield data, large
+        if (steepness := np.sqrt(np.abs(data.P).max(1, initial=0, keepdims=True))) > 100:
+            yield data, usual._replace(x=1 / steepness, z=steepness)
+        if eps > 1e-10 and (reconciled := _reconciled(program, data, eps)) is not None:
+            yield reconciled, usual
+
+    def _again(self, data: ConeData, code: int, eps: float) -> tuple[ConeSolution | None, int]:
+        """One member, alone: a panic in the solver fails all that it was given."""
+        for changed, units in self._remedies(data, code, eps):
+            solution, [found] = self._checked(changed, units, _CAREFUL)
+            if found == Status.SOLVED:
+                return solution, found
+            code = found if code == Status.SOLVER_FAILED else code
+        return None, code
+
+    def solve(
+        self, data: ConeData, eps: float = 0, fine: bool = False
+    ) -> tuple[ConeSolution, np.ndarray]:
+        """`eps` is the precision that the parameters were held in. `fine` skips `_ROUGH`."""
+        finite = np.isfinite(np.hstack(data)).all(1)
+        data = ConeData(*(np.where(finite[:, None], part, 0) for part in data))
+        curved = self._program.cones.is_curved
+        effort = _ROUGH if curved and not fine else _FINE._replace(refines=not curved)
+        solution, code = self._checked(data, find_units(self._program, data, 1), effort)
+        for member in np.flatnonzero(finite & (code != Status.SOLVED))[:, None]:
+            better, code[member] = self._again(take(data, member), code[member[0]], eps)
+            if better is not None:
+                put(solution, member, better)
+        return solution, np.where(finite, code, Status.SOLVER_FAILED)

@@ -1,5 +1,6 @@
 """Users' data as arrays, and the guards that keep a failed member's NaN to itself."""
 
+import functools
 from typing import Any, TypeVar
 
 import jax
@@ -138,9 +139,19 @@ def nan_unless(ok: Array, tree: Tree) -> Tree:
     return jax.tree.map(masked, tree)
 
 
+_exact_matmul = functools.partial(jnp.matmul, precision="highest")
+
+
+@functools.partial(jax.jit, inline=True)
+def _with_vector(a: AnyArray, b: AnyArray) -> Array:
+    # A CPU always has full precision, but asking for it selects a kernel ten times as slow.
+    on_cpu = functools.partial(jnp.matmul, precision="default")
+    return jax.lax.platform_dependent(a, b, cpu=on_cpu, default=_exact_matmul)
+
+
 def matmul(a: AnyArray, b: AnyArray) -> Array:
     """A product at full precision: GPUs would otherwise round float32 operands to TF32."""
-    return jnp.matmul(a, b, precision="highest")
+    return _with_vector(a, b) if a.ndim + b.ndim == 3 else _exact_matmul(a, b)
 
 
 def matvec(matrix: Array, vector: Array) -> Array:

@@ -80,9 +80,7 @@ class Block(NamedTuple):
         axis = self.row_axis if over_rows else 1 - self.row_axis
         if left.ndim > 1:
             return jnp.tensordot(left, self.values, (1, axis), precision="highest")
-        # A CPU always has full precision, but asking for it selects a kernel three times as slow.
-        operands = (left, self.values) if axis == 0 else (self.values, left)
-        return lax.platform_dependent(*operands, cpu=jnp.matmul, default=matmul)
+        return matmul(left, self.values) if axis == 0 else matmul(self.values, left)
 
 
 def take(array: Array, index: Array, parts: int) -> Array:

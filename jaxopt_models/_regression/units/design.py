@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxopt_models._arrays import matmul, matvec, vecmat
+from jaxopt_models._arrays import matmul
 from jaxopt_models._batching import any_member, varying_like
 from jaxopt_models._regression.units.blocks import (
     Block,
@@ -92,10 +92,10 @@ class KeptDesign:
         return fn(self.Z)
 
     def predictor(self, beta: Array) -> Array:
-        return vecmat(beta, self.Z)
+        return matmul(beta, self.Z)
 
     def gradient(self, slopes: Array) -> Array:
-        return matvec(self.Z, slopes)
+        return matmul(self.Z, slopes)
 
     def gram(self, weights: Array, dtype: Any = None) -> Array:
         """Z diag(weights) Zᵀ, multiplied out in `dtype`. No weight may be negative."""

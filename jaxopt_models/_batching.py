@@ -105,14 +105,18 @@ def vmaps_in_pieces(
     wrapped = jax.custom_batching.custom_vmap(fn)
 
     @wrapped.def_vmap
-    def rule(_: int, batched: list[Any], *args: Any) -> tuple[Any, Any]:
-        leaves, structure = jax.tree.flatten(args)
-        mapped = {i: leaves[i] for i, flag in enumerate(jax.tree.leaves(batched)) if flag}
+    def rule(size: int, batched: list[Any], *args: Any) -> tuple[Any, Any]:
+        def run_batch(*args: Any) -> Any:
+            leaves, structure = jax.tree.flatten(args)
+            mapped = {i: leaves[i] for i, flag in enumerate(jax.tree.leaves(batched)) if flag}
 
-        def member(own: dict[int, Any]) -> Any:
-            return fn(*jax.tree.unflatten(structure, (dict(enumerate(leaves)) | own).values()))
+            def member(own: dict[int, Any]) -> Any:
+                return fn(*jax.tree.unflatten(structure, (dict(enumerate(leaves)) | own).values()))
 
-        out = map_in_pieces(member, mapped, member_bytes, uneven=uneven)
+            return map_in_pieces(member, mapped, member_bytes, uneven=uneven)
+
+        # To a further `vmap`, this whole batch is one member.
+        out = vmaps_in_pieces(run_batch, max(size, 1) * member_bytes, uneven=uneven)(*args)
         return out, jax.tree.map(lambda _: True, out)
 
     return wrapped

@@ -67,6 +67,12 @@ def _fit(name: str, inputs: str, link: str, draw: Any) -> Feature:
     )
 
 
+def firthmodels_coef(X: np.ndarray, y: np.ndarray) -> np.ndarray:
+    import firthmodels
+
+    return firthmodels.FirthLogisticRegression(backend="numba").fit(X, y).coef_
+
+
 def our_errors(X: Any, y: Any) -> jax.Array:
     return jm.infer(jm.fit_logistic(X, y), X, y).standard_errors
 
@@ -135,7 +141,10 @@ FEATURES = [
         peers=(Peer("glum", "glum", _coef(glum_fit, "logit", l1=5.0), float32=True),),
     ),
     _feature(
-        "firth", "correlated", ours=at_any_size(lambda X, y: jm.fit_logistic(X, y, firth=True).coef)
+        "firth",
+        "correlated",
+        ours=at_any_size(lambda X, y: jm.fit_logistic(X, y, firth=True).coef),
+        peers=(Peer("firthmodels", "firthmodels", at_any_size(firthmodels_coef)),),
     ),
     _feature(
         "infer",

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxopt_models._batching import varying_like, when
+from jaxopt_models._batching import any_member, varying_like, vmaps_in_pieces, when
 
 
 def _expanded(key: Array, mean: Array, variance: Array, skew: Array | float) -> Array:
@@ -32,11 +32,12 @@ def _by_inversion(key: Array, mean: Array) -> Array:
     none = jnp.exp(-mean)
     left = jax.random.uniform(key, mean.shape, mean.dtype) - none
     start = varying_like((jnp.zeros((), mean.dtype), none, left, jnp.zeros_like(mean)))
-    return lax.while_loop(lambda state: unfinished(*state[:3]).any(), count_on, start)[3]
+    return lax.while_loop(lambda state: any_member(unfinished(*state[:3]).any()), count_on, start)[
+        3
+    ]
 
 
-def poisson(key: Array, mean: Array) -> Array:
-    key, mean = varying_like((key, lax.stop_gradient(mean)))
+def _poisson(key: Array, mean: Array) -> Array:
     keys, small, large = jax.random.split(key, 3), ~(mean > 30), mean > 1e4
 
     def with_the_others(counts: Array) -> Array:
@@ -45,6 +46,11 @@ def poisson(key: Array, mean: Array) -> Array:
 
     counts = _by_inversion(keys[0], jnp.where(small & (mean > 0), mean, 0))
     return when(~small.all(), with_the_others, counts)
+
+
+def poisson(key: Array, mean: Array) -> Array:
+    draw = vmaps_in_pieces(_poisson, 8 * max(mean.nbytes, 1))
+    return draw(*varying_like((key, lax.stop_gradient(mean))))
 
 
 def _few_successes(key: Array, trials: Array, chance: Array) -> Array:

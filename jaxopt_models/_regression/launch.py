@@ -14,10 +14,14 @@ from jaxopt_models._status import Status, is_traced, raise_if_invalid
 
 
 def lean_first(
-    program: Callable[..., Any], succeeded: Callable[[Any], Any], task: Task, *others: Any
+    program: Callable[..., Any],
+    succeeded: Callable[[Any], Any],
+    task: Task,
+    *others: Any,
+    in_sequence: bool = False,
 ) -> Any:
     """`program(task, *others)`. On large concrete data, hard cases compile only if they occur."""
-    if suits_sampling(task.model, task.data) and not is_traced((task, others)):
+    if suits_sampling(task.model, task.data, in_sequence) and not is_traced((task, others)):
         result = program(task, *others, fall_back=False)
         if not is_traced(result) and np.all(succeeded(result)):
             return result

@@ -84,7 +84,9 @@ def checked_log_likelihood(
     family: Family, coef: Array, intercept: Array, data: Data
 ) -> tuple[Array, Array]:
     """The log-likelihood, and the status of the data."""
-    valid_X = jnp.all(finite_rows(data.X)[1], where=data.as_proportions()[0].row_weights() != 0)
+    # Half a row's mean is finite just if its entries are, and is quicker to test.
+    halves = matmul(data.X, jnp.full_like(coef, 0.5) / len(coef))
+    valid_X = jnp.all(jnp.isfinite(halves), where=data.as_proportions()[0].row_weights() != 0)
     code = first_failure(vectors_status(family, data), first_status((~valid_X, Status.INVALID_X)))
     ok = (code == Status.SOLVED) & jnp.isfinite(coef).all() & jnp.isfinite(intercept)
     coef, intercept, data = differentiable_if(ok, (coef, intercept, data))

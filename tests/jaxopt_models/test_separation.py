@@ -111,6 +111,20 @@ def test_firth_maximises_its_objective(dtype):
         np.testing.assert_allclose(oracle.parameters(result), best, rtol=1e-4, atol=1e-4)
 
 
+def test_firth_on_many_rows_with_a_separated_category(dtype):
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.normal(size=600), np.arange(600) < 3]).astype(dtype)
+    y = (rng.logistic(X[:, 0] - 1) > 0) & (X[:, 1] == 0)
+    result = jm.fit_logistic(X, y, firth=True)
+    Z, best = np.column_stack([X, np.ones(600)]), np.zeros(3)
+    for _ in range(100):  # Fisher scoring on Firth's modified score
+        chance = special.expit(Z @ best)
+        Q, R = np.linalg.qr(Z * np.sqrt(chance * (1 - chance))[:, None])
+        best += np.linalg.solve(R.T @ R, (y - chance + (Q**2).sum(1) * (0.5 - chance)) @ Z)
+    np.testing.assert_allclose(oracle.parameters(result), best, 30 * np.finfo(dtype).eps + 1e-7)
+    assert jm.fit_logistic(X[:, [0, 0]], y, firth=True).status == jm.Status.RANK_DEFICIENT
+
+
 def test_firth_adds_a_half_to_each_cell_of_a_table():
     result = jm.fit_logistic([0, 1], [0, 7], trials=[5, 7], firth=True)
     odds = np.log([0.5 / 5.5, 7.5 / 0.5])

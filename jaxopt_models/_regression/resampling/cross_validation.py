@@ -176,7 +176,11 @@ def cross_validate(
     check_fit_count(task, (folds + 1) * len(grid.l1), request, "Use fewer folds or penalties.")
     arguments = grid, groups, as_key(key), folds
     result = lean_first(
-        _cross_validate, lambda r: ~np.isnan(r.score) & solved(r.path.fits), task, *arguments
+        _cross_validate,
+        lambda r: ~np.isnan(r.score) & solved(r.path.fits),
+        task,
+        *arguments,
+        in_sequence=True,
     )
     path = dataclasses.replace(result.path, fits=finish(result.path.fits, columns))
     return dataclasses.replace(result, path=path, fit=finish(result.fit, columns))

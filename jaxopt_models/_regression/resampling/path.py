@@ -161,7 +161,7 @@ def follow(task: Task, grid: Grid, fall_back: bool) -> Path:
     parameters, size = unknown(2, shape[0] + 1), shape[0] + task.model.intercept
     if task.start is not None:
         parameters = parameters.at[1].set(lax.stop_gradient(jnp.append(*task.start)))
-    hessian = unknown(size, size) if suits_sampling(task.model, task.data) else None
+    hessian = unknown(size, size) if suits_sampling(task.model, task.data, True) else None
     trail = varying_like(_Trail(parameters, unknown(2), hessian, jnp.zeros((), dtype)), task, grid)
     return lax.scan(fit_next, trail, (jnp.arange(len(grid.l1)), grid))[1]
 
@@ -192,5 +192,5 @@ def fit_path(
     [0, 1, 2, 2]
     """
     task, grid, columns = as_path(link, X, y, l1, l2, length, smallest, options)
-    path = lean_first(follow, lambda path: solved(path.fits), task, grid)
+    path = lean_first(follow, lambda path: solved(path.fits), task, grid, in_sequence=True)
     return Path(l1=path.l1, l2=path.l2, fits=finish(path.fits, columns))

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxopt_models._arrays import matmul
-from jaxopt_models._batching import varying_like
+from jaxopt_models._batching import when
 from jaxopt_models._regression.families import Logistic
 from jaxopt_models._regression.solver.hessian import Factor, factorize, whitener
 from jaxopt_models._regression.solver.line_search import LineSearch, Rows
@@ -25,17 +25,22 @@ class FirthRows(NamedTuple):
     leverage: Array
 
 
-def _with_leverage(problem: Problem, search: Rows, basis: Array | None) -> FirthRows:
+def _with_leverage(problem: Problem, search: Rows) -> FirthRows:
     curvature = problem.weights * Logistic().slope_and_curvature(search.eta, problem.y)[1]
-    fisher, _ = factorize(problem.design, curvature, jnp.zeros_like(search.direction), basis)
-    spread = problem.design.map_rows(lambda Z: (matmul(fisher, Z) ** 2).sum(0), fisher)
+    fisher, _ = factorize(problem.design, curvature, jnp.zeros_like(search.direction))
+    spread = problem.design.in_basis(fisher).map_rows(lambda Z: (Z**2).sum(0), fisher)
     return FirthRows(search, fisher, curvature * spread / problem.design.scaling.mean_weight)
 
 
-def exact_root(problem: Problem, rows: FirthRows, inverse_root: Array, wanted: Array) -> Array:
+def _rough_steps(problem: Problem) -> int:
+    """With many rows the correction is slight, so the first steps take all leverages as equal."""
+    return 3 if len(problem.y) >= 100 * problem.design.scaling.size else 0
+
+
+def exact_root(problem: Problem, rows: FirthRows, inverse_root: Array) -> Array:
     """From R of the minorant's Hessian, R of Firth's own; NaN if that is indefinite.
 
-    It costs one Gram matrix for each coefficient, and changes nothing unless it is `wanted`.
+    It costs one Gram matrix for each coefficient.
     """
     design, eta = problem.design, rows.search.eta
     skew = -jnp.tanh(eta / 2)
@@ -48,10 +53,10 @@ def exact_root(problem: Problem, rows: FirthRows, inverse_root: Array, wanted: A
         part = design.sum_rows(cross, third * design.predictor(rows.fisher[k]), total)
         return total + matmul(part, part.T) / design.scaling.mean_weight
 
-    start = varying_like(-design.in_basis(inverse_root).gram(rows.leverage * skew**2), wanted)
-    gap = lax.fori_loop(0, jnp.where(wanted, design.scaling.size, 0), add_slice, start)
+    start = -design.in_basis(inverse_root).gram(rows.leverage * skew**2)
+    gap = lax.fori_loop(0, design.scaling.size, add_slice, start)
     identity = jnp.eye(design.scaling.size, dtype=eta.dtype)
-    return matmul(whitener(identity + jnp.where(wanted, gap / 2, 0)), inverse_root)
+    return matmul(whitener(identity + gap / 2), inverse_root)
 
 
 def _minorant(problem: Problem, rows: FirthRows) -> Problem:
@@ -61,13 +66,16 @@ def _minorant(problem: Problem, rows: FirthRows) -> Problem:
 
 
 class Firth:
-    hessian_dtype = None
+    hessian_dtype = LineSearch.hessian_dtype
     search = LineSearch(Logistic())
 
     def start(self, problem: Problem, guess: Array | None) -> tuple[Array, FirthRows]:
         # A guess that suits the plain likelihood can be far out, where the information vanishes.
         beta, search = self.search.start(problem, None)
-        return beta, _with_leverage(problem, search, None)
+        if not _rough_steps(problem):
+            return beta, _with_leverage(problem, search)
+        share = problem.weights / (problem.weights.sum() * problem.design.scaling.mean_weight)
+        return beta, FirthRows(search, jnp.eye(len(beta), dtype=beta.dtype), len(beta) * share)
 
     def predictor(self, rows: FirthRows) -> Array:
         return rows.search.eta
@@ -85,11 +93,14 @@ class Firth:
         # With many rows for each coefficient, the minorant is nearly exact and ends first.
         wanted = steps >= (4 if len(problem.y) * len(beta) ** 3 < 1e7 else 12)
         safe = factor.inverse_root()
-        root = exact_root(problem, rows, safe, wanted)
+        root = when(wanted, lambda safe: exact_root(problem, rows, safe), safe, rows)
         exact = wanted & jnp.isfinite(root).all()
         beta, search, code, _ = self.search.step(
             _minorant(problem, rows), beta, rows.search, Factor(jnp.where(exact, root, safe)), steps
         )
-        settled = jnp.abs(search.direction).max() <= float(jnp.finfo(beta.dtype).eps) ** 0.65
+        tolerance = max(float(jnp.finfo(beta.dtype).eps) ** 0.65, 1e-8)
+        settled = (jnp.abs(search.direction).max() <= tolerance) & (steps >= _rough_steps(problem))
         code = first_status((exact | settled, code), default=Status.NOT_CONVERGED)
-        return beta, _with_leverage(problem, search, rows.fisher), code, jnp.array(False)
+        due = (steps + 1 >= _rough_steps(problem)) & ~(settled & (code == Status.SOLVED))
+        rows = when(due, lambda _: _with_leverage(problem, search), rows._replace(search=search))
+        return beta, rows, code, jnp.array(False)

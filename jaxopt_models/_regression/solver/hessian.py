@@ -98,8 +98,7 @@ def column_rounding(design: Design, curvature: Array) -> tuple[Array, Array]:
     Adding the error's square to the ridge changes nothing, but keeps H definite.
     """
     limits = jnp.finfo(curvature.dtype)
-    zeros = jnp.zeros(design.scaling.size, curvature.dtype)
-    norms = jnp.sqrt(design.sum_rows(lambda Z, c: matvec(Z * Z, c), curvature, zeros))
+    norms = jnp.sqrt(design.gram_diagonal(curvature))
     floor = min(float(limits.eps) ** 2, 1e-17)
     return norms, limits.eps * (norms + design.scaling.displacement() * norms[0]) + floor
 

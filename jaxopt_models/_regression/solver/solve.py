@@ -49,7 +49,7 @@ def _optimum(model: Model, problem: Problem, run: newton.Run, parameters: Array)
     curvature, free = rule.curvature(problem, rows), problem.penalty.is_free(beta)
     root, _ = problem.free_root(curvature, free, run.basis if smooth else None)
     if model.firth:
-        root = firth.exact_root(problem, rows, root, jnp.array(True))
+        root = firth.exact_root(problem, rows, root)
         return Optimum(model, found, scaling, root, rows.fisher)
     if isinstance(model.family, PoissonIdentity):
         found = Unknowns(parameters, rows.ratio, rows.mean)
@@ -106,8 +106,11 @@ def _by_sampling(
     return Solution(parameters, finite, value, code, steps, no, optimum, passed_on)
 
 
-def suits_sampling(model: Model, data: Data) -> bool:
-    return is_large(data.X) and data.X.shape[0] >= 4 * data.X.shape[1] and not model.firth
+def suits_sampling(model: Model, data: Data, in_sequence: bool) -> bool:
+    """It pays sooner in a sequence of fits, which hand their Hessian on."""
+    rows, columns = data.X.shape
+    large = is_large(data.X) or (in_sequence and rows * columns >= 2**15)
+    return large and rows >= 4 * columns and not model.firth
 
 
 def solve(
@@ -121,7 +124,7 @@ def solve(
     fall_back: bool = True,
 ) -> Solution:
     """Nothing is done unless `code`, the status of everything but X, is SOLVED."""
-    if not suits_sampling(model, data):
+    if not suits_sampling(model, data, start.hessian is not None):
         return _by_newton(model, data, penalty, start, code, linearize)
     attempt = _by_sampling(model, data, penalty, start, code, linearize)
     if not fall_back:

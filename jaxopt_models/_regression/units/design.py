@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxopt_models._arrays import matmul
+from jaxopt_models._arrays import matmul, matvec
 from jaxopt_models._batching import any_member, varying_like
 from jaxopt_models._regression.units.blocks import (
     Block,
@@ -57,6 +57,11 @@ class StandardBlock:
     def join(sums: tuple[Array, Array], scaling: Scaling) -> Array:
         return jnp.append(sums[0], sums[1] / scaling.scale)[1 - scaling.intercept :]
 
+    def gram_diagonal(self, weights: Array) -> Array:
+        squares = (self.block.values * self.block.of_columns(1 / self.scaling.scale)) ** 2
+        sums = self.block._replace(values=squares).after(weights, over_rows=True)
+        return jnp.append(weights.sum(), sums)[1 - self.scaling.intercept :]
+
     def gram(self, weights: Array, dtype: Any) -> Array:
         block, root = self.block, jnp.sqrt(weights)
         values = block.values * block.of_columns(1 / self.scaling.scale) * block.of_rows(root)
@@ -101,6 +106,9 @@ class KeptDesign:
         """Z diag(weights) Zᵀ, multiplied out in `dtype`. No weight may be negative."""
         return _gram(self.Z, weights, dtype or weights.dtype)
 
+    def gram_diagonal(self, weights: Array) -> Array:
+        return matvec(self.Z * self.Z, weights)
+
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
@@ -110,7 +118,7 @@ class BlockDesign:
     X: Any
     live: Array
     scaling: Scaling
-    basis: Array | None = None  # for all but `predictor` and `gradient`
+    basis: Array | None = None  # for `sum_rows`, `map_rows` and `gram`
 
     def in_basis(self, basis: Array) -> "BlockDesign":
         return dataclasses.replace(self, basis=basis)
@@ -147,6 +155,10 @@ class BlockDesign:
     def gradient(self, slopes: Array) -> Array:
         zeros = jnp.zeros((), slopes.dtype), jnp.zeros_like(self.scaling.scale)
         return StandardBlock.join(self._sum(StandardBlock.sums, slopes, zeros, False), self.scaling)
+
+    def gram_diagonal(self, weights: Array) -> Array:
+        zeros = jnp.zeros(self.scaling.size, weights.dtype)
+        return self._sum(StandardBlock.gram_diagonal, weights, zeros, False)
 
     def gram(self, weights: Array, dtype: Any = None) -> Array:
         dtype, size = dtype or weights.dtype, self.scaling.size

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from scipy.optimize import minimize
 from scipy.special import expit, softmax
 
-from jaxopt_models.layers import ConvexLayer, _projections
+from jaxopt_models.layers import ConvexLayer
+from jaxopt_models.layers._cones import projections
 
 pytestmark = pytest.mark.usefixtures("x64")
 x, p, w = cp.Variable(5), cp.Parameter(5), cp.Parameter(5, nonneg=True)
@@ -122,8 +123,8 @@ def power_excess(s, z):
 @pytest.mark.parametrize(
     ("project", "excess"),
     [
-        (_projections.exponential, exponential_excess),
-        (_projections.power(np.array([[0.3, 0.7]])), power_excess),
+        (projections.exponential, exponential_excess),
+        (projections.power(np.array([[0.3, 0.7]])), power_excess),
     ],
 )
 @given(seed=st.integers(0, 1000))

@@ -38,6 +38,10 @@ class Penalty(NamedTuple):
     def is_penalized(self) -> Array:
         return self.l2 > 0 if self.is_smooth else (self.l2 > 0) | (self.l1 > 0)
 
+    def allows_collinear(self) -> Array:
+        """Which coefficients L1 or equal bounds determine, whatever their columns."""
+        return (self.l1 > 0) | (self.lower == self.upper)
+
     def at_bound(self, beta: Array) -> Array:
         if self.is_smooth:
             return jnp.zeros_like(beta, bool)

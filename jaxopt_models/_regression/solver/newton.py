@@ -118,6 +118,18 @@ def _next_test(rule: Any, problem: Problem, run: Run, root: Array) -> tuple[Iter
     return state._replace(beta=beta, rows=rows, code=code), upcoming
 
 
+def _floor(problem: Problem, rounding: Array) -> Array:
+    """On the Hessian's diagonal. It keeps that definite, and does not move the optimum.
+
+    Columns that L1 or equal bounds allow to be collinear get more: their step inverts R, which a
+    direction that is all rounding error would leave without a digit.
+    """
+    if problem.penalty.is_smooth:
+        return rounding**2
+    margin = float(jnp.finfo(rounding.dtype).eps) ** -0.25
+    return jnp.where(problem.penalty.allows_collinear(), margin * rounding, rounding) ** 2
+
+
 def _pause(rule: Any, problem: Problem, run: Run) -> Run:
     last, dtype = run.last, run.basis.dtype
     root = hessian.next_basis(
@@ -132,7 +144,7 @@ def _pause(rule: Any, problem: Problem, run: Run) -> Run:
     norms, rounding = hessian.column_rounding(
         problem.design, _curvature(rule, problem, state, test)
     )
-    ridge = jnp.where(test.active, test.ridge, problem.penalty.l2) + rounding**2
+    ridge = jnp.where(test.active, test.ridge, problem.penalty.l2) + _floor(problem, rounding)
     # A test's matrix is nothing like a step's, so neither can use the other's basis.
     identity = jnp.eye(len(ridge), dtype=dtype)
     basis = jnp.where(

@@ -41,9 +41,7 @@ def first_test(problem: Problem, firth: bool) -> RankTest:
     penalty, scaling = problem.penalty, problem.design.scaling
     ridge = penalty.l2
     if not penalty.is_smooth:
-        ridge = jnp.where(
-            (penalty.l1 > 0) | (penalty.lower == penalty.upper), _stiff(problem), ridge
-        )
+        ridge = jnp.where(penalty.allows_collinear(), _stiff(problem), ridge)
     if firth:
         ridge = jnp.zeros_like(ridge)  # the information itself must be definite
     return RankTest(

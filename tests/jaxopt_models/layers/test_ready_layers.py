@@ -98,8 +98,8 @@ def test_gradients_agree_where_means_are_held_at_zero_and_columns_are_collinear(
 
     (found, ok), (expected, layer_ok) = gradients(native), gradients(layer)
     assert layer_ok.all()
-    assert ok.sum() >= 198  # the native fit can run out of steps here, and says so
-    np.testing.assert_allclose(found[ok], expected[ok], rtol=1e-3, atol=1e-3)
+    assert ok.all()
+    np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,7 @@ def measure_row(feature: Feature, size: int, options: argparse.Namespace) -> Ite
                     yield _measure(process, Cell(feature.name, size, dtype, interface), options)
     with fresh_process() as process:
         for peer in () if options.no_peers else feature.peers:
-            if is_installed(peer.module):
+            if size < peer.sizes and is_installed(peer.module):
                 for cell in _peer_cells(feature.name, size, peer):
                     yield _measure(process, cell, options)
 

@@ -18,6 +18,7 @@ class Peer(NamedTuple):
     batches_itself: bool = False  # it takes a batch, where `vmap` would not work
     float32: bool = False  # whether it can compute in that too
     share: float = 1  # of the work, for a peer that is too slow to do it all
+    sizes: int = 3  # how many of them it can reach
 
 
 class Feature(NamedTuple):

@@ -55,7 +55,8 @@ def _of_preferences(solve: Any, field: str) -> Any:
 
 
 def _clarabel(solve: Any, share: float = 1) -> tuple[Peer]:
-    return (Peer("Clarabel", "clarabel", at_any_size(solve), share=share),)
+    """At the largest size, one program can take a minute."""
+    return (Peer("Clarabel", "clarabel", at_any_size(solve), share=share, sizes=2),)
 
 
 # The programs answer a part of the question. `python -m benchmarks` compares whole answers.

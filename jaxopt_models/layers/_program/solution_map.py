@@ -22,10 +22,15 @@ class Solved(NamedTuple):
 
 class SolutionMap:
     def __init__(
-        self, problem: cp.Problem, parameters: Sequence[cp.Parameter], variables: Sequence[Any]
+        self,
+        problem: cp.Problem,
+        parameters: Sequence[cp.Parameter],
+        variables: Sequence[Any],
+        *,
+        last_digits: bool = False,
     ) -> None:
         self.program = program = ConeProgram(problem, parameters, variables)
-        self._solver = Attempts(program)
+        self._solver = Attempts(program, last_digits)
         self._gathering = program.recovery.T
         sizes = [parameter.size for parameter in parameters]
         signed = [parameter.is_nonneg() or parameter.is_nonpos() for parameter in parameters]

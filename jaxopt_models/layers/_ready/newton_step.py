@@ -57,7 +57,7 @@ class NewtonStep:
             outputs += constraints[-1].dual_variables
         objective = gradient @ e + curvature @ cp.square(e) / 2 + penalty
         problem = cp.Problem(cp.Minimize(objective), constraints)
-        self.map = SolutionMap(problem, parameters + terms.parameters, outputs)
+        self.map = SolutionMap(problem, parameters + terms.parameters, outputs, last_digits=True)
 
     def read(self, values: Any) -> Step:
         size = self.size

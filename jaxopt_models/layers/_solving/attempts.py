@@ -19,7 +19,7 @@ from jaxopt_models.layers._solving.cone_solver import (
 from jaxopt_models.layers._solving.polish import polish
 from jaxopt_models.layers._solving.refinement import refine
 
-_FINE = Effort(aim=1e-12, accept=1e-8, step_fraction=0.99, refines=True)
+_FINE = Effort(aim=1e-12, accept=1e-8, step_fraction=0.99, refines=False)
 # On curved cones the solver takes three times as long again for the digits that `polish` adds.
 _ROUGH = Effort(aim=1e-6, accept=1e-5, step_fraction=0.99, refines=False)
 # Curved cones often stall near 1e-7, and the check decides whether that will do.
@@ -36,7 +36,9 @@ def _reconciled(program: ConeProgram, data: ConeData, eps: float) -> ConeData | 
 
 
 class Attempts:
-    def __init__(self, program: ConeProgram) -> None:
+    def __init__(self, program: ConeProgram, last_digits: bool) -> None:
+        """`last_digits` asks for more than the check does, and takes about 1.4 times as long."""
+        self._fine = _FINE._replace(refines=last_digits and not program.cones.is_curved)
         self._program, self._solver = program, ConeSolver(program)
         self.sensitivity = Sensitivity(program)
 
@@ -82,8 +84,7 @@ class Attempts:
         """`eps` is the precision that the parameters were held in. `fine` skips `_ROUGH`."""
         finite = np.isfinite(np.hstack(data)).all(1)
         data = ConeData(*(np.where(finite[:, None], part, 0) for part in data))
-        curved = self._program.cones.is_curved
-        effort = _ROUGH if curved and not fine else _FINE._replace(refines=not curved)
+        effort = _ROUGH if self._program.cones.is_curved and not fine else self._fine
         solution, code = self._checked(data, find_units(self._program, data, 1), effort)
         for member in np.flatnonzero(finite & (code != Status.SOLVED))[:, None]:
             better, code[member] = self._again(take(data, member), code[member[0]], eps)

@@ -18,4 +18,4 @@ def measure_by_name(name: str, index: int, scale: float, seconds: float) -> dict
     jax.config.update("jax_enable_x64", workload.float64)
     if contender.cpu_devices is not None:
         jax.config.update("jax_num_cpu_devices", contender.cpu_devices)
-    return measure(contender.prepare(workload.make_data(scale)), seconds)
+    return measure(contender.prepare(workload.make_data(scale)), seconds, index > 0)

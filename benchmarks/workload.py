@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 import psutil
+from threadpoolctl import threadpool_limits
 
 
 class Job(NamedTuple):
@@ -67,7 +68,7 @@ def _with_peak_memory(work: Callable[[], Any]) -> tuple[Any, int]:
     return future.result(), peak - before
 
 
-def measure(job: Job, seconds: float) -> dict:
+def measure(job: Job, seconds: float, is_peer: bool) -> dict:
     """Compile time and memory mean something only in a fresh process."""
     device = jax.devices()[0]
 
@@ -76,10 +77,18 @@ def measure(job: Job, seconds: float) -> dict:
         answer = jax.block_until_ready(job.run())
         return time.perf_counter() - start, answer
 
+    def repeated() -> list[float]:
+        times = [timed()[0]]
+        while sum(times) < seconds:
+            times.append(timed()[0])
+        return times
+
     (first, answer), peak = _with_peak_memory(timed)
-    times = [timed()[0]]
-    while sum(times) < seconds:
-        times.append(timed()[0])
+    times = repeated()
+    if is_peer:
+        # NumPy's and SciPy's pools of threads can fight, and make a peer ten times as slow.
+        with threadpool_limits(1, "blas"):
+            times += repeated()
     job.close()
     return {
         "seconds_per_unit": min(times) / job.units,

@@ -53,4 +53,4 @@ def measure_cell(cell: Cell, scale: float, seconds: float) -> dict:
         job = interfaces.INTERFACES[cell.interface](feature.ours(feature.sizes[cell.size]), batch)
     else:
         job = _peer_job({p.name: p for p in feature.peers}[cell.peer], feature, cell, batch)
-    return measure(job, seconds)
+    return measure(job, seconds, cell.peer is not None)

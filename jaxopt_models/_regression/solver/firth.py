@@ -98,7 +98,7 @@ class Firth:
         beta, search, code, _ = self.search.step(
             _minorant(problem, rows), beta, rows.search, Factor(jnp.where(exact, root, safe)), steps
         )
-        tolerance = max(float(jnp.finfo(beta.dtype).eps) ** 0.65, 1e-8)
+        tolerance = float(jnp.finfo(beta.dtype).eps) ** 0.65
         settled = (jnp.abs(search.direction).max() <= tolerance) & (steps >= _rough_steps(problem))
         code = first_status((exact | settled, code), default=Status.NOT_CONVERGED)
         due = (steps + 1 >= _rough_steps(problem)) & ~(settled & (code == Status.SOLVED))

@@ -32,9 +32,8 @@ def _by_inversion(key: Array, mean: Array) -> Array:
     none = jnp.exp(-mean)
     left = jax.random.uniform(key, mean.shape, mean.dtype) - none
     start = varying_like((jnp.zeros((), mean.dtype), none, left, jnp.zeros_like(mean)))
-    return lax.while_loop(lambda state: any_member(unfinished(*state[:3]).any()), count_on, start)[
-        3
-    ]
+    *_, count = lax.while_loop(lambda s: any_member(unfinished(*s[:3]).any()), count_on, start)
+    return count
 
 
 def _poisson(key: Array, mean: Array) -> Array:

@@ -4,7 +4,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxopt_models._arrays import as_key, as_rows, as_scalar, as_vector, cast, float_dtype
@@ -41,8 +40,13 @@ def _successes(key: Array, arrays: tuple[Array, ...], trials: Array | None) -> A
     return jnp.where(valid, draws, jnp.nan)
 
 
+@jax.jit
+def _has_nan(draws: Array) -> Array:
+    return jnp.isnan(draws).any()
+
+
 def _checked(draws: Array, message: str) -> Array:
-    if is_concrete(draws) and np.isnan(draws).any():
+    if is_concrete(faulty := _has_nan(draws)) and faulty:
         raise ValueError(message)
     return draws
 

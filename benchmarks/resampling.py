@@ -7,7 +7,14 @@ import jax
 import numpy as np
 
 import jaxopt_models as jm
-from benchmarks.regression import LOOPED_FITS, PLAIN, Data, statsmodels_fit
+from benchmarks.regression import (
+    LOOPED_FITS,
+    PLAIN,
+    Data,
+    glum_fit,
+    our_parameters,
+    statsmodels_fit,
+)
 from benchmarks.workload import Contender, Job, Workload, largest_difference
 
 FOLDS, REPLICATES = 5, 1000
@@ -47,6 +54,10 @@ def glum_path(X: np.ndarray, y: np.ndarray, l1: np.ndarray) -> np.ndarray:
 
 def penalized(solve: Any, smallest: float, data: Data) -> Job:
     return Job(partial(solve, data.X, data.y, _penalties(data, smallest)), 1)
+
+
+def one_lasso(fit: Any, data: Data) -> Job:
+    return Job(partial(fit, *data, l1=_penalties(data, 0.3)[-1]), 1)
 
 
 def our_scores(data: Data) -> Job:
@@ -92,14 +103,23 @@ def _workload(name: str, unit: str, model: tuple, ours: Any, peer: str, theirs: 
     return Workload(name, description, unit, make_data, contenders, largest_difference, True)
 
 
-def _path(name: str, correlation: float, smallest: float) -> Workload:
+def _path(name: str, model: tuple, smallest: float) -> Workload:
     ours, theirs = (partial(penalized, solve, smallest) for solve in (our_path, glum_path))
-    return _workload(name, "path", (10_000, 200, correlation), ours, "glum", theirs)
+    return _workload(name, "path", model, ours, "glum", theirs)
 
 
 WORKLOADS = [
-    _path("lasso-path", 0, 1e-3),
-    _path("lasso-path-sparse", 0.8, 0.05),
+    _path("lasso-path", (10_000, 200, 0), 1e-3),
+    _path("lasso-path-sparse", (10_000, 200, 0.8), 0.05),
+    _path("lasso-path-wide", (300, 2000, 0.5), 0.02),
+    _workload(
+        "lasso-wide",
+        "fit",
+        (500, 4000, 0.5),
+        partial(one_lasso, our_parameters),
+        "glum",
+        partial(one_lasso, glum_fit),
+    ),
     _workload(
         "cross-validation",
         "search",

@@ -11,7 +11,7 @@ from jaxopt_models._regression.task import Task, as_task, run
 
 
 def _fit(task: Task, columns: Columns) -> Fit:
-    return finish(lean_first(run, solved, task), columns)
+    return finish(lean_first(run, solved, task, many_fits=False), columns)
 
 
 def fit_poisson(

@@ -8,8 +8,9 @@ import numpy as np
 
 from jaxopt_models._regression.reading.columns import Columns
 from jaxopt_models._regression.result import Fit
-from jaxopt_models._regression.solver.solve import suits_sampling
+from jaxopt_models._regression.solver.solve import attempts
 from jaxopt_models._regression.task import Task
+from jaxopt_models._regression.units.blocks import borrow, is_large, stays_in_cache
 from jaxopt_models._status import Status, is_traced, raise_if_invalid
 
 
@@ -19,9 +20,13 @@ def lean_first(
     task: Task,
     *others: Any,
     in_sequence: bool = False,
+    many_fits: bool = True,
 ) -> Any:
     """`program(task, *others)`. On large concrete data, hard cases compile only if they occur."""
-    if suits_sampling(task.model, task.data, in_sequence) and not is_traced((task, others)):
+    X = task.data.X
+    if is_large(X) and not is_traced(task) and not (many_fits and stays_in_cache(X)):
+        task = task._replace(data=task.data._replace(X=borrow(X)))
+    if attempts(task.model, task.data, task.penalty, in_sequence) and not is_traced((task, others)):
         result = program(task, *others, fall_back=False)
         if not is_traced(result) and np.all(succeeded(result)):
             return result

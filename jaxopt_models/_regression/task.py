@@ -27,9 +27,8 @@ from jaxopt_models._regression.result import Details, Fit
 from jaxopt_models._regression.solver.implicit import differentiable_solve
 from jaxopt_models._regression.solver.sampled import Start
 from jaxopt_models._regression.solver.solve import Solution
-from jaxopt_models._regression.units.blocks import borrow, is_large
 from jaxopt_models._shards import on_any_mesh
-from jaxopt_models._status import Status, StatusArray, first_failure, first_status, is_traced
+from jaxopt_models._status import Status, StatusArray, first_failure, first_status
 
 
 class Task(NamedTuple):
@@ -84,10 +83,7 @@ def as_task(
     )
     task = Task(model, data, as_penalty(columns, l1, l2, lower, upper), _as_start(start, columns))
     with np.errstate(over="ignore"):  # a bound beyond float32 is no bound
-        task = cast(task, float_dtype(*data))
-    if is_large(task.data.X) and not is_traced(task):
-        task = task._replace(data=task.data._replace(X=borrow(task.data.X)))
-    return task, names
+        return cast(task, float_dtype(*data)), names
 
 
 def check_options(options: dict[str, Any]) -> None:

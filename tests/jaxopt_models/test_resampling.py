@@ -144,3 +144,16 @@ def test_bootstrap_memory_does_not_grow_with_x_times_replicates():
 def test_bad_input_is_named(call, options, message):
     with pytest.raises(ValueError, match=message):
         call(*oracle.draw("log", 0), **{"key": KEY, "link": "log"} | options)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda *data: jm.cross_validate(*data, link="logit", length=50).score,
+        lambda *data: jm.bootstrap(*data, link="logit", replicates=300).coef,
+    ],
+)
+def test_a_gradient_keeps_nothing_as_large_as_X_for_each_fit(call):
+    X, y = jax.ShapeDtypeStruct((40_000, 20), np.float32), np.arange(40_000) % 2
+    gradient = jax.jit(jax.grad(lambda X: call(X, y, jax.random.key(0)).sum()))
+    assert gradient.lower(X).compile().memory_analysis().temp_size_in_bytes < 12 * 4 * X.size

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -28,6 +29,9 @@ class Penalty(NamedTuple):
     @property
     def is_smooth(self) -> bool:
         return self.l1 is None
+
+    def subset(self, index: Array) -> "Penalty":
+        return jax.tree.map(lambda a: a[index], self)
 
     def clip(self, beta: Array) -> Array:
         return beta if self.is_smooth else jnp.clip(beta, self.lower, self.upper)
@@ -58,6 +62,18 @@ class Penalty(NamedTuple):
             gradient + jnp.where(beta > 0, self.l1, -self.l1),
             gradient + jnp.where(beta < 0, -self.l1, self.l1),
         )
+
+    def urges(self, beta: Array, gradient: Array) -> tuple[Array, Array]:
+        """How steeply that function falls as each coefficient rises, and as it drops."""
+        left, right = self.slopes(beta, gradient)
+        return (
+            jnp.where(beta < self.upper, -right, -jnp.inf),
+            jnp.where(beta > self.lower, left, -jnp.inf),
+        )
+
+    def steepest(self, beta: Array, gradient: Array) -> Array:
+        """The larger of the `urges`. At an optimum none is positive."""
+        return jnp.maximum(*self.urges(beta, gradient))
 
     def status(self) -> Array:
         def is_invalid(strength: Array) -> Array:

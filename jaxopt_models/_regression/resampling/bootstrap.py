@@ -16,7 +16,7 @@ from jaxopt_models._regression.reading.data import vectors_status
 from jaxopt_models._regression.reading.groups import as_groups
 from jaxopt_models._regression.resampling.weights import drawn_units, repeats_rows, with_weights
 from jaxopt_models._regression.result import Fit
-from jaxopt_models._regression.solver.implicit import member_bytes
+from jaxopt_models._regression.solver.implicit import forgetful, member_bytes
 from jaxopt_models._regression.task import Task, as_task, check_fit_count, check_options, run
 from jaxopt_models._regression.units.scaling import column_ranges
 from jaxopt_models._shards import on_any_mesh
@@ -46,7 +46,8 @@ def _bootstrap(
             )
         return run(with_weights(task, jnp.where(valid, resampled, weights)), fall_back)
 
-    return map_in_pieces(replicate, jax.random.split(key, replicates), member_bytes(task.data))
+    keys = jax.random.split(key, replicates)
+    return map_in_pieces(forgetful(replicate), keys, member_bytes(task.data))
 
 
 def bootstrap(

@@ -21,6 +21,7 @@ from jaxopt_models._regression.reading.groups import as_groups
 from jaxopt_models._regression.resampling.path import Grid, Path, as_path, follow
 from jaxopt_models._regression.resampling.weights import drawn_units, repeats_rows, with_weights
 from jaxopt_models._regression.result import Fit
+from jaxopt_models._regression.solver.implicit import forgetful
 from jaxopt_models._regression.task import Task, check_fit_count
 from jaxopt_models._regression.units.problem import standardize
 from jaxopt_models._regression.units.scaling import Scaling
@@ -66,7 +67,7 @@ def _held_out(task: Task, fits: Fit, weights: Array) -> Array:
             fit.ok, (problem.weights * family.log_density(eta, problem.y)).sum() + constant
         )
 
-    return map_in_pieces(score, fits, 4 * weights.size * weights.dtype.itemsize)
+    return map_in_pieces(forgetful(score), fits, 4 * weights.size * weights.dtype.itemsize)
 
 
 @functools.partial(jax.jit, static_argnames=("folds", "fall_back"))

@@ -10,14 +10,14 @@ import numpy as np
 from jax import Array, lax
 
 from jaxopt_models._arrays import as_array, as_count, as_scalar, cast
-from jaxopt_models._batching import varying_like
+from jaxopt_models._batching import any_member, varying_like
 from jaxopt_models._regression.families import PoissonIdentity, family_of
 from jaxopt_models._regression.launch import finish, lean_first, solved
 from jaxopt_models._regression.printing import all_concrete, describe_path
 from jaxopt_models._regression.reading.columns import Columns
 from jaxopt_models._regression.reading.penalty import NO_L1
 from jaxopt_models._regression.result import Fit
-from jaxopt_models._regression.solver.implicit import gate
+from jaxopt_models._regression.solver.implicit import forgetful, gate
 from jaxopt_models._regression.solver.solve import suits_sampling
 from jaxopt_models._regression.task import (
     Task,
@@ -148,7 +148,8 @@ def follow(task: Task, grid: Grid, fall_back: bool) -> Path:
         step = task._replace(penalty=penalty, start=trail.guess(strength))
         fit, hessian = run_in_sequence(step, trail.hessian, fall_back)
         if share is not None:
-            top = lax.cond(index == 0, _largest_l1, lambda *_: top, task, fit)
+            due = any_member((index == 0) & (given < 0))  # a fold is given its penalties
+            top = lax.cond(due, _largest_l1, lambda *_: top, task, fit)
             l1 = jnp.where(given < 0, top * share, given)
         found = lax.stop_gradient(jnp.append(fit.intercept, fit.coef))
         parameters = jnp.stack([trail.parameters[1], found])
@@ -163,7 +164,7 @@ def follow(task: Task, grid: Grid, fall_back: bool) -> Path:
         parameters = parameters.at[1].set(lax.stop_gradient(jnp.append(*task.start)))
     hessian = unknown(size, size) if suits_sampling(task.model, task.data, True) else None
     trail = varying_like(_Trail(parameters, unknown(2), hessian, jnp.zeros((), dtype)), task, grid)
-    return lax.scan(fit_next, trail, (jnp.arange(len(grid.l1)), grid))[1]
+    return lax.scan(forgetful(fit_next), trail, (jnp.arange(len(grid.l1)), grid))[1]
 
 
 def fit_path(

@@ -4,7 +4,7 @@ It minimises  gᵀd + dᵀH d / 2 + Σ l1 |β + d|  with lower ≤ β + d ≤ up
 bounds the model is quadratic, so the method ends exactly, with exact zeros.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -13,7 +13,7 @@ from jaxopt_models._arrays import matmul
 from jaxopt_models._batching import varying_like
 from jaxopt_models._linalg import cho_solve, cholesky, qr_triangle, solve_triangular
 from jaxopt_models._regression.reading.penalty import Penalty
-from jaxopt_models._regression.solver.hessian import Factor
+from jaxopt_models._regression.solver.hessian import Factor, try_whitener
 
 
 class _Search(NamedTuple):
@@ -49,6 +49,11 @@ class Root(NamedTuple):
         return jnp.zeros_like(vector).at[order].set(cho_solve(triangle, vector[order], lower=False))
 
 
+def damping(precision: Any) -> float:
+    """A share of the diagonal that outweighs the rounding of a Hessian formed in this precision."""
+    return 1e-5 if precision == jnp.float32 else 1e-12
+
+
 class Matrix(NamedTuple):
     """A well-conditioned H, which is several times as fast."""
 
@@ -59,6 +64,18 @@ class Matrix(NamedTuple):
 
     def squares(self, vectors: Array) -> Array:
         return (self.times(vectors) * vectors).sum(-1)
+
+    def subset(self, index: Array) -> "Matrix":
+        return self if len(index) == len(self.matrix) else Matrix(self.matrix[index][:, index])
+
+    def damped(self, precision: Any) -> "Matrix":
+        """For L1, which may free collinear columns on the way, though seldom at the end."""
+        identity = jnp.eye(len(self.matrix), dtype=self.matrix.dtype)
+        return Matrix(self.matrix * (1 + damping(precision) * identity))
+
+    def is_definite(self, free: Array) -> Array:
+        """Whether float32 is accurate enough for these coefficients."""
+        return try_whitener(self.restricted(free).astype(jnp.float32))[1]
 
     def restricted(self, free: Array) -> Array:
         identity = jnp.eye(len(free), dtype=self.matrix.dtype)
@@ -82,11 +99,10 @@ def constrained_step(
     def release(point: Array, change: Array, settled: bool) -> tuple[Array, Array, Array]:
         """The free coefficients and the held ones that most want to move."""
         slope, free = model_gradient(change), penalty.is_free(point)
-        left, right = penalty.slopes(point, slope)
-        up, down = jnp.where(point < upper, -right, 0), jnp.where(point > lower, left, 0)
+        up, down = penalty.urges(point, slope)
         error = noise + 8 * eps * (jnp.abs(gradient) + jnp.abs(slope))
         if settled:  # what is left of the free slopes is rounding error, which a duplicate shares
-            error += 2 * jnp.abs(left).max(where=free, initial=0)
+            error += 2 * jnp.abs(down).max(where=free, initial=0)
         urge = jnp.where(free, 0, jnp.maximum(up, down) - error)
         # Releasing too many at once makes the free columns collinear when X is wide.
         quota = jnp.clip(free.sum(dtype=jnp.int32), min(16, size), size)

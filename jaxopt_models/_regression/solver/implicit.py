@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.ad_checkpoint import checkpoint_name
 from jax.custom_derivatives import SymbolicZero
 from jax.flatten_util import ravel_pytree
 
@@ -18,17 +19,34 @@ from jaxopt_models._regression.likelihood import log_likelihood, usable_rows
 from jaxopt_models._regression.reading.data import Data
 from jaxopt_models._regression.reading.penalty import Penalty
 from jaxopt_models._regression.solver.optimality import Optimum, Unknowns
-from jaxopt_models._regression.solver.solve import Solution, solve
+from jaxopt_models._regression.solver.solve import Solution, attempts, solve
 from jaxopt_models._regression.units.blocks import is_large
 from jaxopt_models._status import Status
 
 Inputs = tuple[Data, Penalty]
 
+_SOLUTION, _MOST_KEPT = "solution", 2**17  # in numbers
 
-def member_bytes(data: Data) -> int:
-    """Large members count as at least a CPU's piece, since their loops are best run alone."""
+
+def member_bytes(data: Data, alone: bool = False) -> int:
+    """Large members count as at least a CPU's piece, since their loops are best run `alone`."""
     size = len(data.y) * (data.X.shape[1] + 1) * data.y.dtype.itemsize
-    return max(size, CPU_PIECE) if is_large(data.X) else size
+    return max(size, CPU_PIECE) if alone or is_large(data.X) else size
+
+
+def _in_pieces(model: Model, inputs: Inputs, start: Any, **options: Any) -> Callable[..., Any]:
+    alone = bool(attempts(model, *inputs, start.hessian is not None))
+    run = functools.partial(solve, model, **options)
+    return vmaps_in_pieces(run, member_bytes(inputs[0], alone))
+
+
+def forgetful(fit: Callable[..., Any]) -> Callable[..., Any]:
+    """For one of many fits, of which reverse mode would otherwise keep arrays as large as X.
+
+    It keeps the solution alone, and finds even that again if it is large.
+    """
+    policy = jax.checkpoint_policies.save_only_these_names(_SOLUTION)
+    return jax.checkpoint(fit, prevent_cse=False, policy=policy)
 
 
 def _jvp(fn: Callable[[Any], Any], primals: Any, tangents: Any) -> tuple[Any, Any]:
@@ -133,15 +151,15 @@ def differentiable_solve(
     model: Model, fall_back: bool, inputs: Inputs, start: Any, code: Array
 ) -> Solution:
     """`solve`, with derivatives in the data and the penalty. They are traced only if asked for."""
-    run = functools.partial(solve, model, fall_back=fall_back)
-    return vmaps_in_pieces(run, member_bytes(inputs[0]))(*inputs, start, code)
+    return _in_pieces(model, inputs, start, fall_back=fall_back)(*inputs, start, code)
 
 
 @functools.partial(differentiable_solve.defjvp, symbolic_zeros=True)
 def _(model: Model, _fall_back: bool, primals: Any, tangents: Any) -> tuple[Solution, Solution]:
     inputs, start, code = lax.stop_gradient(primals)
-    run = vmaps_in_pieces(functools.partial(solve, model, linearize=True), member_bytes(inputs[0]))
-    solution = run(*inputs, start, code)
+    solution = _in_pieces(model, inputs, start, linearize=True)(*inputs, start, code)
+    if sum(leaf.size for leaf in jax.tree.leaves(solution)) <= _MOST_KEPT:
+        solution = jax.tree.map(lambda leaf: checkpoint_name(leaf, _SOLUTION), solution)
     optimum = varying_like(solution.optimum)
 
     def attach(inputs: Inputs) -> Solution:

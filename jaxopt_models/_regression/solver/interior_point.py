@@ -54,12 +54,18 @@ class InteriorPoint:
         ratio = jnp.where(live, jnp.maximum(0.1 / problem.weights, ratio), 1)
         return beta, Rows(mean, ratio, eta - mean)
 
+    def predictor(self, rows: Rows) -> Array:
+        return rows.mean
+
     def realign(self, problem: Problem, beta: Array, rows: Rows) -> tuple[Rows, Array]:
         """The state that agrees with β, and whether this one is adrift from that."""
         mismatch = problem.predictor(beta) - rows.mean
         extent = problem.magnitude(beta) + _least_count(problem)
         limit = float(jnp.finfo(beta.dtype).eps) ** 0.7 * extent
         return rows._replace(mismatch=mismatch), ~(jnp.abs(mismatch - rows.mismatch) <= limit).all()
+
+    def slope(self, problem: Problem, rows: Rows) -> Array:
+        return 1 - rows.ratio
 
     def curvature(self, problem: Problem, rows: Rows) -> Array:
         return problem.weights * rows.ratio / rows.mean

@@ -10,6 +10,7 @@ from jax import Array, lax
 from jaxopt_models._arrays import matmul
 from jaxopt_models._batching import varying_like
 from jaxopt_models._regression.families import CanonicalFamily
+from jaxopt_models._regression.solver.active_set import Matrix
 from jaxopt_models._regression.solver.hessian import Factor
 from jaxopt_models._regression.units.problem import Problem
 from jaxopt_models._status import Status, first_status
@@ -68,18 +69,20 @@ class LineSearch:
         limit = float(jnp.finfo(eta.dtype).eps) ** 0.6 * extent
         return rows._replace(eta=eta), ~(jnp.abs(eta - rows.eta) <= limit).all()
 
+    def slope(self, problem: Problem, rows: Rows) -> Array:
+        return self.family.slope_and_curvature(rows.eta, problem.y)[0]
+
     def curvature(self, problem: Problem, rows: Rows) -> Array:
         curvature = self.family.slope_and_curvature(rows.eta, problem.y)[1]
         return problem.weights * jnp.maximum(curvature, rows.floor)
 
     def step(
-        self, problem: Problem, beta: Array, rows: Rows, factor: Factor, steps: Array
+        self, problem: Problem, beta: Array, rows: Rows, factor: Factor | Matrix, steps: Array
     ) -> tuple[Array, Rows, Array, Array]:
         """The next β and state, a status, and whether the gain was small enough to examine."""
         eta, penalty = rows.eta, problem.penalty
         eps = float(jnp.finfo(eta.dtype).eps)
-        slope = self.family.slope_and_curvature(eta, problem.y)[0]
-        newton = problem.newton_step(factor, beta, slope)
+        newton = problem.newton_step(factor, beta, self.slope(problem, rows))
         d_beta, d_eta = newton.d_beta, newton.d_eta
         reach = jnp.abs(d_eta).max()
         # The chord of the L1 term lies above it, and is smooth.

@@ -20,10 +20,17 @@ from jaxopt_models._regression.likelihood import total_log_density
 from jaxopt_models._regression.reading.data import Data
 from jaxopt_models._regression.reading.penalty import Penalty
 from jaxopt_models._regression.solver.active_set import Matrix, constrained_step
-from jaxopt_models._regression.solver.hessian import try_whitener
 from jaxopt_models._regression.solver.line_search import null_level
-from jaxopt_models._regression.units.blocks import Block, block_size, reduce_blocks, take, take_rows
-from jaxopt_models._regression.units.design import StandardBlock
+from jaxopt_models._regression.solver.subsets import Ranking, in_use, on_subset
+from jaxopt_models._regression.units.blocks import (
+    Block,
+    block_size,
+    reduce_blocks,
+    stays_in_cache,
+    take,
+    take_rows,
+)
+from jaxopt_models._regression.units.design import StandardBlock, UnshiftedBlock
 from jaxopt_models._regression.units.scaling import (
     Scaling,
     block_ranges,
@@ -80,7 +87,9 @@ class _State(NamedTuple):
 
 
 def _sample_count(data: Data) -> int:
-    return -(-len(data.y) // (part_count(data.X) * block_size(data.X, for_products=True)))
+    rows, columns = data.X.shape
+    most = part_count(data.X) * block_size(data.X, for_products=True)
+    return -(-rows // min(most, max(rows // 16, 200 * (columns + 1))))
 
 
 def _sample(data: Data, number: Array | int) -> Data:
@@ -126,15 +135,28 @@ def _from_samples(
 def _from_all_rows(
     fn: Callable[..., Any], zeros: Any, data: Data, scaling: Scaling, beta: Array, skip: Array
 ) -> Any:
-    """The sum of `fn(block, η, rows)` in one pass, which keeps nothing as long as y."""
+    """The sum of `fn(block, η, rows)`, whose first part is the block's `sums`."""
 
     def term(new: Array, X: Block, rows: Data) -> Any:
         block = StandardBlock(X, None if rows.weights is None else rows.weights > 0, scaling)
         rows = rows._replace(weights=jnp.where(new, rows.row_weights(), 0))
         return fn(block, block.predictor(beta) + rows.row_offsets(), rows)
 
-    size, vectors = block_size(data.X, for_products=False), data._replace(X=None)
-    return reduce_blocks(term, varying_like(zeros, beta), data.X, vectors, size, skip=skip)
+    def by_blocks(skip: Array) -> Any:
+        size, vectors = block_size(data.X, for_products=False), data._replace(X=None)
+        return reduce_blocks(term, varying_like(zeros, beta), data.X, vectors, size, skip=skip)
+
+    if not stays_in_cache(data.X):
+        return by_blocks(skip)
+    whole, rows = UnshiftedBlock(data.X, scaling), data._replace(weights=data.row_weights())
+
+    def at_once(_: Any) -> Any:
+        return fn(whole, whole.predictor(beta) + rows.row_offsets(), rows)
+
+    total = when(~skip & whole.is_accurate(), at_once, zeros, data, beta)
+    # A masked row may hold NaN.
+    skip |= whole.is_accurate() & jnp.isfinite(total[0][1]).all()
+    return select(skip, total, by_blocks(skip))
 
 
 def _with_secant(hessian: Array, step: Array, change: Array) -> Array:
@@ -145,12 +167,23 @@ def _with_secant(hessian: Array, step: Array, change: Array) -> Array:
     return jnp.where((met > assumed / 4) & (met < 4 * assumed), hessian + update, hessian)
 
 
+def _sizes(beta: Array) -> list[int]:
+    """For `on_subset`, where the Hessian is large enough for that to pay."""
+    return [len(beta) // 3, len(beta)] if len(beta) >= 96 else []
+
+
 def _is_definite(hessian: Array, penalty: Penalty, beta: Array) -> Array:
     """Whether a float32 Hessian is accurate enough for the coefficients that L1 leaves free."""
-    free = jnp.ones_like(beta, bool)
-    if not penalty.is_smooth:
-        free = ((beta != 0) | (penalty.l1 == 0)) & (penalty.lower < penalty.upper)
-    return try_whitener(Matrix(hessian).restricted(free).astype(jnp.float32))[1]
+    if penalty.is_smooth:
+        return Matrix(hessian).is_definite(jnp.ones_like(beta, bool))
+    free = in_use(penalty, beta) & (penalty.lower < penalty.upper)
+    if not _sizes(beta):
+        return Matrix(hessian).is_definite(free)
+
+    def test(index: Array, *_: Array) -> Array:
+        return Matrix(hessian).subset(index).is_definite(free[index])
+
+    return on_subset(test, jnp.array(False), Ranking.of(free), _sizes(beta), hessian)
 
 
 def _newton_step(
@@ -159,9 +192,20 @@ def _newton_step(
     if penalty.is_smooth:
         step = -Matrix(hessian).solve(gradient, jnp.ones_like(beta, bool))
         return step, beta + step, jnp.array(True)
-    # L1 may free collinear columns on the way, though seldom at the end.
-    damped = hessian * (1 + 1e-5 * jnp.eye(len(beta), dtype=beta.dtype))
-    return constrained_step(Matrix(damped), gradient, beta, penalty, noise)
+    if not _sizes(beta):
+        return constrained_step(Matrix(hessian).damped(jnp.float32), gradient, beta, penalty, noise)
+
+    def within(index: Array, *_: Any) -> tuple[Array, Array, Array]:
+        damped = Matrix(hessian).subset(index).damped(jnp.float32)
+        change, target, found = constrained_step(
+            damped, gradient[index], beta[index], penalty.subset(index), noise
+        )
+        step = jnp.zeros_like(beta).at[index].set(change)
+        left_out = penalty.steepest(beta, gradient + matmul(hessian, step)).at[index].set(0)
+        return step, beta.at[index].set(target), found & (left_out <= noise).all()
+
+    ranking, still = Ranking.for_step(penalty, beta, gradient), (beta, beta, jnp.array(False))
+    return on_subset(within, still, ranking, _sizes(beta), hessian)
 
 
 def _step_size(step: Array, beta: Array, hessian: Array, count: Array, rows: int) -> Array:
@@ -193,7 +237,7 @@ def minimize(model: Model, data: Data, penalty: Penalty, start: Start, wanted: A
     scaling = find_scaling(ranges, data.row_weights(), penalty.l2, model.intercept)
     penalty, count = scaling.penalty(penalty), matmul(head.weights, head.y) / head.weights.sum()
 
-    noise, wanted = eps * rows**0.5 * (1 if identity else count), wanted & ~scaling.is_coarse()
+    noise, wanted = eps * rows**0.5 * (1 if identity else count), wanted & ~scaling.coarse().any()
 
     def evaluate(state: _State, beta: Array) -> tuple[Array, Array, Array, Array]:
         """The gradient, the log-likelihood, the Hessian and whether that can be used."""

@@ -46,7 +46,7 @@ def first_test(problem: Problem, firth: bool) -> RankTest:
         ridge = jnp.zeros_like(ridge)  # the information itself must be definite
     return RankTest(
         active=jnp.array(False),
-        due=scaling.is_coarse() | (firth & (penalty.l2 > 0).any()),
+        due=scaling.coarse().any() | (firth & (penalty.l2 > 0).any()),
         done=jnp.array(False),
         is_last=jnp.array(False),
         rows=problem.design.live,

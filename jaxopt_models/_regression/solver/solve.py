@@ -1,6 +1,7 @@
 """One fit, from arrays in the user's units to parameters in them."""
 
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -10,7 +11,7 @@ from jaxopt_models._regression.families import Model, PoissonIdentity
 from jaxopt_models._regression.likelihood import total_log_density
 from jaxopt_models._regression.reading.data import Data
 from jaxopt_models._regression.reading.penalty import Penalty
-from jaxopt_models._regression.solver import firth, newton, sampled
+from jaxopt_models._regression.solver import firth, newton, sampled, working_set
 from jaxopt_models._regression.solver.line_search import LineSearch
 from jaxopt_models._regression.solver.optimality import Optimum, Unknowns
 from jaxopt_models._regression.solver.sampled import Start
@@ -40,9 +41,21 @@ def _lift_intercept(problem: Problem, parameters: Array) -> Array:
     return parameters.at[0].add(shortfall.max(where=design.live, initial=0))
 
 
-def _optimum(model: Model, problem: Problem, run: newton.Run, parameters: Array) -> Optimum:
+def _restored(
+    model: Model, problem: Problem, penalty: Penalty, beta: Array, rows: Any
+) -> tuple[Unknowns, Array]:
+    """A rule's last state in the user's units, and whether a mean is held at 0."""
+    parameters = problem.design.scaling.restore_within(beta, penalty)
+    if not isinstance(model.family, PoissonIdentity):
+        return Unknowns(parameters), jnp.array(False)
+    held = (problem.y == 0) & (rows.ratio * problem.mean_count() > rows.mean)
+    parameters = _lift_intercept(problem, parameters) if model.intercept else parameters
+    return Unknowns(parameters, rows.ratio, rows.mean), held.any()
+
+
+def _optimum(model: Model, problem: Problem, run: newton.Run, found: Unknowns) -> Optimum:
     (beta, rows, *_), rule, scaling = run.last, newton.rule_for(model), problem.design.scaling
-    found, smooth = Unknowns(parameters), problem.penalty.is_smooth
+    smooth = problem.penalty.is_smooth
     if isinstance(rule, LineSearch) and smooth:
         # The last Hessian is one tiny step old, which iterative refinement mends.
         return Optimum(model, found, scaling, run.inverse_root(), None)
@@ -51,44 +64,49 @@ def _optimum(model: Model, problem: Problem, run: newton.Run, parameters: Array)
     if model.firth:
         root = firth.exact_root(problem, rows, root)
         return Optimum(model, found, scaling, root, rows.fisher)
-    if isinstance(model.family, PoissonIdentity):
-        found = Unknowns(parameters, rows.ratio, rows.mean)
     return Optimum(model, found, scaling, root, None)
+
+
+def _in_standard_units(
+    model: Model, data: Data, penalty: Penalty, start: Start, code: Array
+) -> tuple[Problem, Array | None, Array]:
+    """The problem, the guess, and the status with that of X."""
+    weights = data.row_weights()
+    ranges = column_ranges(data.X, weights)
+    scaling = find_scaling(ranges, weights, penalty.l2, model.intercept)
+    problem, guess = standardize(data, penalty, scaling), start.parameters
+    guess = None if guess is None else problem.penalty.clip(scaling.standard(guess))
+    return problem, guess, first_failure(code, first_status((~ranges.finite, Status.INVALID_X)))
 
 
 def _by_newton(
     model: Model, data: Data, penalty: Penalty, start: Start, code: Array, linearize: bool
 ) -> Solution:
-    weights = data.row_weights()
-    ranges = column_ranges(data.X, weights)
-    scaling = find_scaling(ranges, weights, penalty.l2, model.intercept)
-    code = first_failure(code, first_status((~ranges.finite, Status.INVALID_X)))
-    problem = standardize(data, penalty, scaling)
-    guess = start.parameters
-    guess = None if guess is None else problem.penalty.clip(scaling.standard(guess))
+    problem, guess, code = _in_standard_units(model, data, penalty, start, code)
     run = newton.minimize(model, problem, guess, code)
     beta, rows, code, steps, *_ = run.last
-    parameters = scaling.restore_within(beta, penalty)
-    has_zero_mean = jnp.array(False)
-    if isinstance(model.family, PoissonIdentity):
-        eta = rows.mean
-        has_zero_mean = ((problem.y == 0) & (rows.ratio * problem.mean_count() > eta)).any()
-        parameters = _lift_intercept(problem, parameters) if model.intercept else parameters
-    else:
-        eta = newton.rule_for(model).predictor(rows)
+    found, has_zero_mean = _restored(model, problem, penalty, beta, rows)
     # In the limit, separated rows are fitted exactly.
-    counted = jnp.where((code != Status.SEPARATED) | run.test.rows, weights, 0)
+    counted = jnp.where((code != Status.SEPARATED) | run.test.rows, data.row_weights(), 0)
+    eta = newton.rule_for(model).predictor(rows)
     value = total_log_density(model.family, eta, data._replace(weights=counted))
-    optimum = _optimum(model, problem, run, parameters) if linearize else None
+    optimum = _optimum(model, problem, run, found) if linearize else None
     return Solution(
-        parameters, run.divergence, value, code, steps, has_zero_mean, optimum, start.hessian
+        found.parameters, run.divergence, value, code, steps, has_zero_mean, optimum, start.hessian
     )
+
+
+def _attempted(
+    parameters: Array, value: Array, solved: Array, steps: Array, optimum: Any, hessian: Any
+) -> Solution:
+    """An attempt leaves every diagnosis to Newton, so its only failure is NOT_CONVERGED."""
+    code, finite = first_status((~solved, Status.NOT_CONVERGED)), jnp.zeros_like(parameters)
+    return Solution(parameters, finite, value, code, steps, jnp.array(False), optimum, hessian)
 
 
 def _by_sampling(
     model: Model, data: Data, penalty: Penalty, start: Start, code: Array, linearize: bool
 ) -> Solution:
-    """It leaves every diagnosis to Newton, so its only failure is NOT_CONVERGED."""
     beta, scaling, value, steps, solved, hessian = sampled.minimize(
         model, data, penalty, start, code == Status.SOLVED
     )
@@ -100,10 +118,27 @@ def _by_sampling(
         root, _ = problem.free_root(problem.weights * curvature, problem.penalty.is_free(beta))
         rows = (1 - slope, eta) if isinstance(model.family, PoissonIdentity) else ()
         optimum = Optimum(model, Unknowns(parameters, *rows), scaling, root, None)
-    code = first_status((~solved, Status.NOT_CONVERGED))
-    finite, no = jnp.zeros_like(parameters), jnp.array(False)
     passed_on = None if start.hessian is None else hessian
-    return Solution(parameters, finite, value, code, steps, no, optimum, passed_on)
+    return _attempted(parameters, value, solved, steps, optimum, passed_on)
+
+
+def _by_working_set(
+    model: Model, data: Data, penalty: Penalty, start: Start, code: Array, linearize: bool
+) -> Solution:
+    problem, guess, code = _in_standard_units(model, data, penalty, start, code)
+    rule, scaling = newton.rule_for(model), problem.design.scaling
+    tall = suits_sampling(model, data, start.hessian is not None)
+    sizes = working_set.compiled_sizes(model, len(data.y), scaling.size, tall)
+    last, solved = working_set.minimize(model, problem, guess, code == Status.SOLVED, sizes)
+    found, has_zero_mean = _restored(model, problem, penalty, last.beta, last.rows)
+    optimum = None
+    if linearize:
+        free = problem.penalty.is_free(last.beta) & solved
+        root = working_set.free_root(problem, rule.curvature(problem, last.rows), free, sizes)
+        optimum = Optimum(model, found, scaling, root, None)
+    value = total_log_density(model.family, rule.predictor(last.rows), data)
+    solution = _attempted(found.parameters, value, solved, last.steps, optimum, start.hessian)
+    return solution._replace(has_zero_mean=has_zero_mean)
 
 
 def suits_sampling(model: Model, data: Data, in_sequence: bool) -> bool:
@@ -111,6 +146,14 @@ def suits_sampling(model: Model, data: Data, in_sequence: bool) -> bool:
     rows, columns = data.X.shape
     large = is_large(data.X) or (in_sequence and rows * columns >= 2**15)
     return large and rows >= 4 * columns and not model.firth
+
+
+def attempts(model: Model, data: Data, penalty: Penalty, in_sequence: bool) -> list[Any]:
+    """The fast methods to try before Newton's, in order."""
+    tall = suits_sampling(model, data, in_sequence)
+    fewest = 512 if tall else 256 if isinstance(model.family, PoissonIdentity) else 48
+    sparse = data.X.shape[1] >= fewest and not (penalty.is_smooth or model.firth)
+    return [_by_working_set] * sparse + [_by_sampling] * tall
 
 
 def solve(
@@ -124,16 +167,15 @@ def solve(
     fall_back: bool = True,
 ) -> Solution:
     """Nothing is done unless `code`, the status of everything but X, is SOLVED."""
-    if not suits_sampling(model, data, start.hessian is not None):
-        return _by_newton(model, data, penalty, start, code, linearize)
-    attempt = _by_sampling(model, data, penalty, start, code, linearize)
-    if not fall_back:
-        return attempt
+    methods = attempts(model, data, penalty, start.hessian is not None)
+    first, *others = methods + [_by_newton] * (fall_back or not methods)
 
-    def go_on(attempt: Solution) -> Solution:
-        solution = _by_newton(
-            model, data, penalty, Start(attempt.parameters, attempt.hessian), code, linearize
-        )
+    def go_on(method: Any, attempt: Solution) -> Solution:
+        reached = Start(attempt.parameters, attempt.hessian)
+        solution = method(model, data, penalty, reached, code, linearize)
         return solution._replace(steps=solution.steps + attempt.steps)
 
-    return when(attempt.code != Status.SOLVED, go_on, attempt, data)
+    solution = first(model, data, penalty, start, code, linearize)
+    for method in others:
+        solution = when(solution.code != Status.SOLVED, partial(go_on, method), solution, data)
+    return solution

@@ -32,17 +32,15 @@ class Borrowed:
         )
 
 
-def unborrowed(X: Any) -> Array:
-    if not isinstance(X, Borrowed):
-        return X
-    entries = lax.dynamic_slice_in_dim(X.buffer, X.skip, X.shape[0] * X.shape[1])
-    return entries.reshape(X.shape, order="F" if X.by_column else "C")
-
-
 def is_large(X: Any) -> bool:
     """Whether blocks and a sampled Hessian pay. They do so sooner when there are many columns."""
     rows, columns = X.shape
     return rows * columns >= (2**16 if columns >= 24 else 2**19)
+
+
+def stays_in_cache(X: Any) -> bool:
+    """Whether a second product with all of X is cheaper than copying it out block by block."""
+    return not isinstance(X, Borrowed) and X.size * X.dtype.itemsize <= 32 * piece_size(1)
 
 
 def borrow(X: Any) -> Any:
@@ -96,6 +94,16 @@ def take_rows(X: Any, index: Array) -> Block:
         return Block(X.runs(index * columns, columns), 0)
     starts = rows * jnp.arange(columns, dtype=index.dtype)[:, None] + index[None]
     return Block(X.runs(starts.ravel(), 1).reshape(starts.shape), 1)
+
+
+def take_columns(X: Any, index: Array) -> Array:
+    if not isinstance(X, Borrowed):
+        return X[:, index]
+    rows, columns = X.shape
+    if X.by_column:
+        return X.runs(index * rows, rows).T
+    starts = columns * jnp.arange(rows, dtype=index.dtype)[:, None] + index[None]
+    return X.runs(starts.ravel(), 1).reshape(starts.shape)
 
 
 def _slice(array: Array, start: Array, size: int) -> Array:

@@ -16,6 +16,7 @@ from jaxopt_models._regression.units.blocks import (
     is_large,
     map_blocks,
     reduce_blocks,
+    take_columns,
 )
 from jaxopt_models._regression.units.scaling import Scaling
 
@@ -75,6 +76,26 @@ class StandardBlock:
         return jnp.concatenate([top[None], jnp.concatenate([edge[:, None], inner], 1)])
 
 
+class UnshiftedBlock(StandardBlock):
+    """`predictor` and `sums` for all of X, without a copy. It masks no row."""
+
+    def __init__(self, X: Array, scaling: Scaling) -> None:
+        self.block, self.live, self.scaling = Block(X, 0), None, scaling
+
+    def is_accurate(self) -> Array:
+        """Whether shifting the products, and not the entries, loses no digit that matters."""
+        eps = float(jnp.finfo(self.scaling.scale.dtype).eps)
+        return (self.scaling.displacement() <= max(1, 1e-13 / eps)).all()
+
+    def predictor(self, beta: Array) -> Array:
+        coef = beta[int(self.scaling.intercept) :] / self.scaling.scale
+        return super().predictor(beta) - matmul(self.scaling.center, coef)
+
+    def sums(self, slopes: Array) -> tuple[Array, Array]:
+        total, products = super().sums(slopes)
+        return total, products - total * self.scaling.center
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class KeptDesign:
@@ -87,6 +108,10 @@ class KeptDesign:
     def in_basis(self, basis: Array) -> "KeptDesign":
         """The design basis @ Z."""
         return dataclasses.replace(self, Z=matmul(basis, self.Z))
+
+    def subset(self, index: Array) -> "KeptDesign":
+        """The design for these places in β, which begin with any intercept's."""
+        return KeptDesign(self.Z[index], self.live, self.scaling.subset(index))
 
     def sum_rows(self, fn: Callable[[Array, Array], Array], vector: Array, like: Array) -> Array:
         """`fn(Z, vector)`: a sum over the rows, shaped `like` this, to which a 0 adds nothing."""
@@ -122,6 +147,13 @@ class BlockDesign:
 
     def in_basis(self, basis: Array) -> "BlockDesign":
         return dataclasses.replace(self, basis=basis)
+
+    def subset(self, index: Array) -> KeptDesign:
+        scaling, X = (
+            self.scaling.subset(index),
+            take_columns(self.X, self.scaling.columns_at(index)),
+        )
+        return KeptDesign(scaling.columns(X, self.live), self.live, scaling)
 
     def _columns(self, block: StandardBlock) -> Array:
         return block.columns() if self.basis is None else block.predictor(self.basis)

@@ -8,7 +8,7 @@ from jax import Array
 from jaxopt_models._arrays import vecmat
 from jaxopt_models._regression.reading.data import Data
 from jaxopt_models._regression.reading.penalty import Penalty
-from jaxopt_models._regression.solver.active_set import Root, constrained_step
+from jaxopt_models._regression.solver.active_set import Matrix, Root, constrained_step
 from jaxopt_models._regression.solver.hessian import Factor, factorize
 from jaxopt_models._regression.units.design import Design, design_of
 from jaxopt_models._regression.units.scaling import Scaling
@@ -36,6 +36,10 @@ class Problem(NamedTuple):
     weights: Array
     offset: Array
     penalty: Penalty
+
+    def subset(self, index: Array) -> "Problem":
+        """The problem in these coefficients, with the others at 0."""
+        return self._replace(design=self.design.subset(index), penalty=self.penalty.subset(index))
 
     def average(self, values: Array) -> Array:
         return (self.weights * values).sum() / self.weights.sum()
@@ -67,18 +71,17 @@ class Problem(NamedTuple):
         root, redundant = factorize(self.design, curvature, ridge, basis)
         return jnp.where(free[None] & free[:, None], root, 0), redundant.any()
 
-    def newton_step(self, factor: Factor, beta: Array, slope: Array) -> NewtonStep:
+    def newton_step(self, factor: Factor | Matrix, beta: Array, slope: Array) -> NewtonStep:
         """The step that the rows' slopes call for."""
         pulls = self.weights * slope
         gradient = self.design.gradient(pulls) + self.penalty.l2 * beta
-        if self.penalty.is_smooth:
+        if self.penalty.is_smooth and isinstance(factor, Factor):
             d_beta = -factor.solve(gradient)
             target, found = beta + d_beta, jnp.array(True)
         else:
             noise = jnp.finfo(beta.dtype).eps * jnp.linalg.norm(pulls)
-            d_beta, target, found = constrained_step(
-                Root.of(factor), gradient, beta, self.penalty, noise
-            )
+            hessian = Root.of(factor) if isinstance(factor, Factor) else factor
+            d_beta, target, found = constrained_step(hessian, gradient, beta, self.penalty, noise)
         return NewtonStep(d_beta, self.design.predictor(d_beta), target, found, gradient)
 
 

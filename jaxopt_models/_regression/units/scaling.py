@@ -48,9 +48,17 @@ class Scaling:
         """How far each standard column was moved. Its rounding error is eps times that, too."""
         return self._pad(jnp.abs(self.center) / self.scale, 0)
 
-    def is_coarse(self) -> Array:
-        """Whether some column is within a few roundings of a constant, which shifting hides."""
-        return (self.displacement() * jnp.finfo(self.scale.dtype).eps > 0.01).any()
+    def coarse(self) -> Array:
+        """The columns that are within a few roundings of a constant, which shifting hides."""
+        return self.displacement() * jnp.finfo(self.scale.dtype).eps > 0.01
+
+    def columns_at(self, index: Array) -> Array:
+        """The columns of X for these places in β, which begin with any intercept's."""
+        return index[int(self.intercept) :] - int(self.intercept)
+
+    def subset(self, index: Array) -> "Scaling":
+        columns = self.columns_at(index)
+        return dataclasses.replace(self, center=self.center[columns], scale=self.scale[columns])
 
     def penalty(self, penalty: Penalty) -> Penalty:
         l2 = self._pad(penalty.l2 / self.mean_weight / self.scale / self.scale, 0)

@@ -19,7 +19,6 @@ from jaxopt_models._regression.reading.data import Data, finite_rows
 from jaxopt_models._regression.result import Fit
 from jaxopt_models._regression.solver.solve import Solution
 from jaxopt_models._regression.task import Task, as_fit, as_task, checked
-from jaxopt_models._regression.units.blocks import unborrowed
 from jaxopt_models._shards import on_any_mesh
 from jaxopt_models._status import Status, first_failure, first_status
 from jaxopt_models.layers._host import differentiable, on_host
@@ -90,7 +89,6 @@ def _split(beta: Array, intercept: bool) -> tuple[Array, Array]:
 def _fit(terms: ModelTerms, step: NewtonStep, task: Task, extras: list[Array]) -> Fit:
     (family, intercept), dtype = (task.model.family, task.model.intercept), task.data.y.dtype
     data, constant, code = checked(task)
-    data = data._replace(X=unborrowed(data.X))
     X, finite = finite_rows(data.X)
     code = first_failure(
         code,

@@ -1,0 +1,121 @@
+"""An L1 penalty on many columns, of which the solvers work on a subset."""
+
+import cvxpy as cp
+import jax
+import numpy as np
+import pytest
+from scipy import special
+
+import jaxopt_models as jm
+from jaxopt_models._regression.families import family_of
+from jaxopt_models._regression.task import as_task, run
+from tests.support import regression_oracle as oracle
+
+WIDE = 50, 70
+
+
+def draw(link, shape, seed=0):
+    """X, y, and the least l1 that zeroes every coefficient."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=shape).astype(np.float32).astype(float)
+    eta = X[:, -8:] @ rng.normal(0, 0.4, 8)
+    y = (rng.logistic(2 * eta) > 0 if link == "logit" else rng.poisson(np.exp(eta))).astype(float)
+    return X, y, abs((y - y.mean()) @ X).max() / (y.mean() if link == "identity" else 1)
+
+
+def attempt(link, X, y, **options):
+    """A fit without the Newton core to fall back on, which would hide a failure."""
+    return run(as_task(family_of(link), X, y, **options)[0], fall_back=False)
+
+
+def violation(link, fit, X, y, l1, l2=0.0, lower=-np.inf, upper=np.inf, weights=1.0):
+    """The steepest descent that any one parameter offers."""
+    coef, eta = np.asarray(fit.coef, float), X @ np.asarray(fit.coef, float) + float(fit.intercept)
+    pulls = weights * ((special.expit(eta) if link == "logit" else np.exp(eta)) - y)
+    gradient = pulls @ X + l2 * coef
+    assert (coef >= lower).all()
+    assert (coef <= upper).all()
+    up = np.where(coef < upper, -gradient - np.where(coef < 0, -l1, l1), 0)
+    down = np.where(coef > lower, gradient - np.where(coef > 0, -l1, l1), 0)
+    return max(up.max(), down.max(), abs(pulls.sum()))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_wide_fits_are_optimal_with_any_options(seed, x64):
+    (X, y, top), rng = draw("logit", WIDE, seed), np.random.default_rng(seed)
+    X[:, 1], X[:, 2], X[:, 3] = X[:, -1], 3.0, 1e4 + X[:, -2]
+    weights = rng.poisson(2, len(y)).astype(float)
+    lower = rng.choice([-np.inf, -0.1, 0, 0.02], WIDE[1], p=[0.5, 0.2, 0.25, 0.05])
+    options = {
+        "l1": np.where(np.arange(WIDE[1]) == 0, 0, top * 0.5**seed / 2),
+        "l2": 50.0 * (seed == 5),  # which uses more columns than there are rows
+        "lower": lower if seed % 2 == 0 else -np.inf,
+        "upper": 0.3 if seed % 2 == 0 else np.inf,
+        "weights": weights,
+    }
+    fit = attempt("logit", np.where(weights[:, None] > 0, X, np.nan), y, **options)
+    assert fit.ok
+    assert violation("logit", fit, X, y, **options) < 1e-7
+    value = oracle.log_likelihood("logit", oracle.parameters(fit), X, y, weights)
+    assert fit.log_likelihood == pytest.approx(value, rel=1e-9)
+
+
+def test_damping_never_passes_for_convergence_in_float32():
+    X, y, top = draw("log", WIDE)
+    for share in 0.1, 1e-5, 1e-6:
+        with jax.enable_x64():
+            exact = attempt("log", X, y, l1=top * share)
+            assert violation("log", exact, X, y, top * share) < 1e-8
+        fit = attempt("log", X.astype(np.float32), y.astype(np.float32), l1=top * share)
+        assert fit.ok or share < 0.1
+        if fit.ok:
+            np.testing.assert_allclose(fit.coef, exact.coef, atol=1e-4)
+
+
+def test_a_batch_keeps_its_diagnoses_and_its_gradients(x64):
+    X, y, top = draw("logit", WIDE)
+    X[:, 0], X[:, 1] = y * (np.arange(len(y)) < 20), X[:, 2] + X[:, 3]
+    l1 = top * np.array([0.5, 0.02, 0.5, 0.5])[:, None] * np.ones(WIDE[1])
+    l1[2, 0] = l1[3, 1:4] = 0
+    direction = np.random.default_rng(1).normal(size=WIDE)
+
+    def loss(shift, l1):
+        fit = jm.fit_logistic(X + shift * direction, y, l1=l1)
+        return jax.numpy.where(fit.ok, fit.coef, 0) @ np.cos(np.arange(WIDE[1])), fit
+
+    batch = jax.jit(jax.vmap(jax.value_and_grad(loss, has_aux=True), (None, 0)))
+    (_, fits), slopes = batch(0.0, l1)
+    expected = [jm.Status.SOLVED] * 2 + [jm.Status.SEPARATED, jm.Status.RANK_DEFICIENT]
+    assert np.asarray(fits.status).tolist() == expected
+    assert all(violation("logit", fits[i], X, y, l1[i]) < 1e-7 for i in (0, 1))
+    up, down = (batch(h, l1)[0][0] for h in (1e-6, -1e-6))
+    np.testing.assert_allclose(slopes[:2], (up - down)[:2] / 2e-6, rtol=1e-4)
+
+
+def test_the_identity_link_with_means_held_at_zero(x64):
+    X, y, top = draw("identity", (40, 256))
+    fit = attempt("identity", X, y, l1=top / 4)
+    coef, intercept = cp.Variable(256), cp.Variable()
+    mean = X @ coef + intercept
+    loss = cp.sum(mean) - y[y > 0] @ cp.log(mean[y > 0]) + top / 4 * cp.norm1(coef)
+    cp.Problem(cp.Minimize(loss), [mean >= 0]).solve(cp.CLARABEL)
+    assert mean.value.min() < 1e-6
+    np.testing.assert_allclose(fit.coef, coef.value, atol=2e-4)
+    assert (X @ np.asarray(fit.coef) + float(fit.intercept)).min() >= 0
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_wide_matrix_that_is_read_in_place(order, x64):
+    X, y, top = draw("log", (24, 2800))
+    fit = jm.fit_poisson(np.asarray(X, order=order), y, link="log", l1=top / 5)
+    assert fit.steps < 30  # so the working set served
+    assert violation("log", fit, X, y, top / 5) < 1e-7
+
+
+def test_a_tall_path_from_few_columns_to_all(x64):
+    X, y, top = draw("logit", (1500, 96))
+    l1 = top * np.geomspace(1, 1e-3, 12)
+    fits = jm.fit_path(X, y, link="logit", l1=l1).fits
+    used = np.count_nonzero(fits.coef, axis=1)
+    assert used[2] < 16 < 64 < used[-1]
+    assert max(violation("logit", fits[i], X, y, l1[i]) for i in range(12)) < 1e-5

@@ -1,9 +1,22 @@
-"""A guard for derivative rules that hold to first order only."""
+"""Parts of custom derivative rules."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
 from jax import Array
+from jax.custom_derivatives import SymbolicZero
+
+
+def sparse_jvp(fn: Callable[[Any], Any], primals: Any, tangents: Any) -> tuple[Any, Any]:
+    """`jax.jvp`, in which the inputs whose tangents are symbolic zeros cost nothing."""
+    leaves, structure = jax.tree.flatten(primals)
+    moved = {i: t for i, t in enumerate(jax.tree.leaves(tangents)) if type(t) is not SymbolicZero}
+
+    def of_moved(values: dict[int, Array]) -> Any:
+        return fn(jax.tree.unflatten(structure, (dict(enumerate(leaves)) | values).values()))
+
+    return jax.jvp(of_moved, ({i: leaves[i] for i in moved},), (moved,))
 
 
 @jax.custom_jvp

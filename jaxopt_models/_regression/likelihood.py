@@ -94,9 +94,13 @@ def checked_log_likelihood(
     return nan_unless(ok, log_likelihood(family, coef, intercept, data) + constant), code
 
 
-def _evaluate(family: Family, coef: Any, intercept: Any, X: Any, y: Any, **vectors: Any) -> Array:
-    check_order(getattr(X, "index", None), "the frame's rows", y=y, **vectors)
+def check_labels(X: Any, coef: Any, **vectors: Any) -> None:
+    check_order(getattr(X, "index", None), "the frame's rows", **vectors)
     check_order(getattr(X, "columns", None), "X's columns", coef=coef)
+
+
+def _evaluate(family: Family, coef: Any, intercept: Any, X: Any, y: Any, **vectors: Any) -> Array:
+    check_labels(X, coef, y=y, **vectors)
     data = as_data(X, y, **vectors)
     coef = as_vector("coef", coef, data.X.shape[1])
     arguments = coef, as_scalar("intercept", intercept), data

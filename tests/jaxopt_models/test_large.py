@@ -101,3 +101,14 @@ def test_lasso_and_its_derivative(x64):
     np.testing.assert_allclose(score[coef != 0], 300 * np.sign(coef[coef != 0]), 1e-2)
     expected = (solve(310.0)[0].coef - solve(290.0)[0].coef) / 20
     np.testing.assert_allclose(tangent.coef, expected, 1e-3)
+
+
+def test_a_path_is_as_accurate_with_shifted_columns_or_masked_rows():
+    X, y = (a[::12] for a in draw("log", np.float32))
+    X[:, 0], X[:, 1], weights = X[:, 0] - 2000, X[:, 2] ** 2 + 0.25, np.arange(len(y)) % 5 > 0
+    far = X + np.float32([2**16, 0, 0, 0, 0, 0])
+    expected = oracle.optimum("log", X[weights], y[weights])[:-1]
+    for matrix in X, far, np.where(weights[:, None], X, np.nan):
+        fits = jm.fit_path(matrix, y, link="log", l2=[1.0, 0.0], weights=weights).fits
+        np.testing.assert_allclose(fits.coef[1], expected, atol=2e-5)
+        assert fits.steps[1] < 8

@@ -125,6 +125,18 @@ def test_firth_on_many_rows_with_a_separated_category(dtype):
     assert jm.fit_logistic(X[:, [0, 0]], y, firth=True).status == jm.Status.RANK_DEFICIENT
 
 
+def test_firths_derivative_with_few_rows(x64):
+    rng = np.random.default_rng(0)
+    X, direction = rng.normal(size=(2, 14, 6))
+    y, weights = X[:, 0] > 0, rng.uniform(0.5, 2, 14)
+
+    def coef(shift):
+        return jm.fit_logistic(X + shift * direction, y, weights=weights, firth=True).coef
+
+    (_, slope), (up, _), (down, _) = (jax.jvp(coef, (h,), (1.0,)) for h in (0.0, 1e-5, -1e-5))
+    np.testing.assert_allclose(slope, (up - down) / 2e-5, rtol=1e-5, equal_nan=False)
+
+
 def test_firth_adds_a_half_to_each_cell_of_a_table():
     result = jm.fit_logistic([0, 1], [0, 7], trials=[5, 7], firth=True)
     odds = np.log([0.5 / 5.5, 7.5 / 0.5])

@@ -66,3 +66,12 @@ def test_counts_from_shared_means_under_shard_map(sharded):
     keys = jax.random.split(KEY, 4000)
     counts = sharded(lambda key: jm.simulate_poisson(key, [3], 0, [1], link="identity"))(keys)
     assert (np.mean(counts), np.var(counts)) == pytest.approx((3, 3), rel=0.08)
+
+
+@pytest.mark.parametrize(
+    ("coef", "trials", "message"),
+    [(1.0, 2.5, "^trials must be whole"), (np.nan, 2, "^coef, .*NaN")],
+)
+def test_a_message_names_one_cause(coef, trials, message):
+    with pytest.raises(ValueError, match=message):
+        jm.simulate_logistic(KEY, [coef], 0, [1.0, 2.0], trials=trials)

@@ -37,10 +37,15 @@ def _rough_steps(problem: Problem) -> int:
     return 3 if len(problem.y) >= 100 * problem.design.scaling.size else 0
 
 
+def _has_few_rows(problem: Problem) -> bool:
+    """Whether the hat matrix is small. The minorant is then at its worst, too."""
+    return len(problem.y) <= 10 * problem.design.scaling.size
+
+
 def exact_root(problem: Problem, rows: FirthRows, inverse_root: Array) -> Array:
     """From R of the minorant's Hessian, R of Firth's own; NaN if that is indefinite.
 
-    It costs one Gram matrix for each coefficient.
+    With many rows it costs one Gram matrix for each coefficient.
     """
     design, eta = problem.design, rows.search.eta
     skew = -jnp.tanh(eta / 2)
@@ -53,8 +58,14 @@ def exact_root(problem: Problem, rows: FirthRows, inverse_root: Array) -> Array:
         part = design.sum_rows(cross, third * design.predictor(rows.fisher[k]), total)
         return total + matmul(part, part.T) / design.scaling.mean_weight
 
-    start = -design.in_basis(inverse_root).gram(rows.leverage * skew**2)
-    gap = lax.fori_loop(0, design.scaling.size, add_slice, start)
+    gap = -design.in_basis(inverse_root).gram(rows.leverage * skew**2)
+    if _has_few_rows(problem):
+        Z = design.subset(jnp.arange(design.scaling.size, dtype=jnp.int32)).Z
+        outer, inner = matmul(inverse_root, Z) * third[None], matmul(rows.fisher, Z)
+        hat = matmul(inner.T, inner)
+        gap += matmul(matmul(outer, hat**2), outer.T) / design.scaling.mean_weight
+    else:
+        gap = lax.fori_loop(0, design.scaling.size, add_slice, gap)
     identity = jnp.eye(design.scaling.size, dtype=eta.dtype)
     return matmul(whitener(identity + gap / 2), inverse_root)
 
@@ -91,7 +102,8 @@ class Firth:
         self, problem: Problem, beta: Array, rows: FirthRows, factor: Factor, steps: Array
     ) -> tuple[Array, FirthRows, Array, Array]:
         # With many rows for each coefficient, the minorant is nearly exact and ends first.
-        wanted = steps >= (4 if len(problem.y) * len(beta) ** 3 < 1e7 else 12)
+        cheap = _has_few_rows(problem) or len(problem.y) * len(beta) ** 3 < 1e7
+        wanted = steps >= (4 if cheap else 12)
         safe = factor.inverse_root()
         root = when(wanted, lambda safe: exact_root(problem, rows, safe), safe, rows)
         exact = wanted & jnp.isfinite(root).all()

@@ -9,11 +9,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.ad_checkpoint import checkpoint_name
-from jax.custom_derivatives import SymbolicZero
 from jax.flatten_util import ravel_pytree
 
 from jaxopt_models._arrays import matmul
 from jaxopt_models._batching import CPU_PIECE, select, varying_like, vmaps_in_pieces
+from jaxopt_models._derivatives import sparse_jvp
 from jaxopt_models._regression.families import Model, PoissonIdentity
 from jaxopt_models._regression.likelihood import log_likelihood, usable_rows
 from jaxopt_models._regression.reading.data import Data
@@ -47,17 +47,6 @@ def forgetful(fit: Callable[..., Any]) -> Callable[..., Any]:
     """
     policy = jax.checkpoint_policies.save_only_these_names(_SOLUTION)
     return jax.checkpoint(fit, prevent_cse=False, policy=policy)
-
-
-def _jvp(fn: Callable[[Any], Any], primals: Any, tangents: Any) -> tuple[Any, Any]:
-    """`jax.jvp`, in which the inputs whose tangents are symbolic zeros cost nothing."""
-    leaves, structure = jax.tree.flatten(primals)
-    moved = {i: t for i, t in enumerate(jax.tree.leaves(tangents)) if type(t) is not SymbolicZero}
-
-    def of_moved(values: dict[int, Array]) -> Any:
-        return fn(jax.tree.unflatten(structure, (dict(enumerate(leaves)) | values).values()))
-
-    return jax.jvp(of_moved, ({i: leaves[i] for i in moved},), (moved,))
 
 
 def _linear_solve(
@@ -94,7 +83,7 @@ def _root(optimum: Optimum, inputs: Inputs) -> Unknowns:
 def _(primals: tuple[Optimum, Inputs], tangents: Any) -> tuple[Unknowns, Unknowns]:
     (optimum, inputs), unknowns = primals, _root(*primals)
     _, jacobian = jax.linearize(lambda unknowns: optimum.conditions(unknowns, *inputs), unknowns)
-    _, push = _jvp(lambda inputs: optimum.conditions(unknowns, *inputs), inputs, tangents[1])
+    _, push = sparse_jvp(lambda inputs: optimum.conditions(unknowns, *inputs), inputs, tangents[1])
     return unknowns, _linear_solve(
         jacobian,
         lambda rhs: optimum.solve_linearized(rhs, *lax.stop_gradient(inputs)),
@@ -177,4 +166,4 @@ def _(model: Model, _fall_back: bool, primals: Any, tangents: Any) -> tuple[Solu
             optimum=None,
         )
 
-    return _jvp(attach, primals[0], tangents[0])
+    return sparse_jvp(attach, primals[0], tangents[0])

@@ -12,7 +12,7 @@ from jaxopt_models._batching import varying_like
 from jaxopt_models._regression.families import CanonicalFamily
 from jaxopt_models._regression.solver.active_set import Matrix
 from jaxopt_models._regression.solver.hessian import Factor
-from jaxopt_models._regression.units.problem import Problem
+from jaxopt_models._regression.units.problem import NewtonStep, Problem
 from jaxopt_models._status import Status, first_status
 
 
@@ -80,9 +80,14 @@ class LineSearch:
         self, problem: Problem, beta: Array, rows: Rows, factor: Factor | Matrix, steps: Array
     ) -> tuple[Array, Rows, Array, Array]:
         """The next β and state, a status, and whether the gain was small enough to examine."""
+        newton = problem.newton_step(factor, beta, self.slope(problem, rows))
+        return self.advance(problem, beta, rows, newton, steps)
+
+    def advance(
+        self, problem: Problem, beta: Array, rows: Rows, newton: NewtonStep, steps: Array
+    ) -> tuple[Array, Rows, Array, Array]:
         eta, penalty = rows.eta, problem.penalty
         eps = float(jnp.finfo(eta.dtype).eps)
-        newton = problem.newton_step(factor, beta, self.slope(problem, rows))
         d_beta, d_eta = newton.d_beta, newton.d_eta
         reach = jnp.abs(d_eta).max()
         # The chord of the L1 term lies above it, and is smooth.

@@ -11,7 +11,7 @@ from jaxopt_models._regression.families import Model, PoissonIdentity
 from jaxopt_models._regression.likelihood import total_log_density
 from jaxopt_models._regression.reading.data import Data
 from jaxopt_models._regression.reading.penalty import Penalty
-from jaxopt_models._regression.solver import firth, newton, sampled, working_set
+from jaxopt_models._regression.solver import conjugate, firth, newton, sampled, working_set
 from jaxopt_models._regression.solver.line_search import LineSearch
 from jaxopt_models._regression.solver.optimality import Optimum, Unknowns
 from jaxopt_models._regression.solver.sampled import Start
@@ -141,6 +141,21 @@ def _by_working_set(
     return solution._replace(has_zero_mean=has_zero_mean)
 
 
+def _by_conjugate_gradients(
+    model: Model, data: Data, penalty: Penalty, start: Start, code: Array, linearize: bool
+) -> Solution:
+    problem, guess, code = _in_standard_units(model, data, penalty, start, code)
+    rule, scaling = newton.rule_for(model), problem.design.scaling
+    problem = problem.subset(jnp.arange(scaling.size, dtype=jnp.int32))  # which keeps Z
+    beta, rows, solved, steps, *_ = conjugate.minimize(rule, problem, guess, code == Status.SOLVED)
+    parameters, optimum = scaling.restore(beta), None
+    if linearize:
+        root, _ = problem.free_root(rule.curvature(problem, rows), problem.penalty.is_free(beta))
+        optimum = Optimum(model, Unknowns(parameters), scaling, root, None)
+    value = total_log_density(model.family, rows.eta, data)
+    return _attempted(parameters, value, solved, steps, optimum, start.hessian)
+
+
 def suits_sampling(model: Model, data: Data, in_sequence: bool) -> bool:
     """It pays sooner in a sequence of fits, which hand their Hessian on."""
     rows, columns = data.X.shape
@@ -150,9 +165,13 @@ def suits_sampling(model: Model, data: Data, in_sequence: bool) -> bool:
 
 def attempts(model: Model, data: Data, penalty: Penalty, in_sequence: bool) -> list[Any]:
     """The fast methods to try before Newton's, in order."""
+    (rows, columns), identity = data.X.shape, isinstance(model.family, PoissonIdentity)
     tall = suits_sampling(model, data, in_sequence)
-    fewest = 512 if tall else 256 if isinstance(model.family, PoissonIdentity) else 48
-    sparse = data.X.shape[1] >= fewest and not (penalty.is_smooth or model.firth)
+    if model.firth:
+        return []
+    if penalty.is_smooth and 256 <= columns > rows // 4 and not identity:
+        return [_by_conjugate_gradients]
+    sparse = not penalty.is_smooth and columns >= (512 if tall else 256 if identity else 48)
     return [_by_working_set] * sparse + [_by_sampling] * tall
 
 

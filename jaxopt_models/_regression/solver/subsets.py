@@ -36,6 +36,12 @@ class Ranking(NamedTuple):
         count = kept + jnp.minimum(waiting, kept) + kept // 8 + 1
         return Ranking(priority.astype(jnp.float32), jnp.minimum(count, len(beta)))
 
+    def leading(self, size: int) -> Array:
+        """The index of that many, in their own order, which keeps the intercept first."""
+        if size == len(self.priority):
+            return jnp.arange(size, dtype=jnp.int32)
+        return jnp.sort(lax.top_k(self.priority, size)[1])
+
 
 def on_subset(
     update: Callable[[Array, Array, Any], Any],
@@ -50,10 +56,7 @@ def on_subset(
     """
 
     def of_size(size: int, wanted: Array, value: Any) -> Any:
-        if size == len(ranking.priority):
-            return update(jnp.arange(size, dtype=jnp.int32), wanted, value)
-        # In their own order, which keeps the intercept first.
-        return update(jnp.sort(lax.top_k(ranking.priority, size)[1]), wanted, value)
+        return update(ranking.leading(size), wanted, value)
 
     for smaller, size in zip([0, *sizes], sizes, strict=False):
         wanted = (smaller < ranking.needed) & (ranking.needed <= size)

@@ -97,9 +97,13 @@ def take_rows(X: Any, index: Array) -> Block:
 
 
 def take_columns(X: Any, index: Array) -> Array:
+    """`index` must ascend."""
+    rows, columns = X.shape
+    if len(index) == columns:
+        values, row_axis = _slice_rows(X, jnp.int32(0), rows)
+        return jnp.moveaxis(values, row_axis, 0)
     if not isinstance(X, Borrowed):
         return X[:, index]
-    rows, columns = X.shape
     if X.by_column:
         return X.runs(index * rows, rows).T
     starts = columns * jnp.arange(rows, dtype=index.dtype)[:, None] + index[None]

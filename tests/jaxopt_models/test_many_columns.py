@@ -1,4 +1,4 @@
-"""An L1 penalty on many columns, of which the solvers work on a subset."""
+"""Penalised fits with many columns, which are tried first without a full Hessian."""
 
 import cvxpy as cp
 import jax
@@ -119,3 +119,38 @@ def test_a_tall_path_from_few_columns_to_all(x64):
     used = np.count_nonzero(fits.coef, axis=1)
     assert used[2] < 16 < 64 < used[-1]
     assert max(violation("logit", fits[i], X, y, l1[i]) for i in range(12)) < 1e-5
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_wide_ridge_with_unpenalised_columns(seed, x64):
+    (X, y, _), rng = draw("log", (40, 256), seed), np.random.default_rng(seed)
+    X[:, 5], X[:, 6], X[:, 7] = X[:, -1], 3.0, 1e3 + X[:, -2]
+    weights, l2 = rng.poisson(3, len(y)).astype(float), 10.0**-seed * rng.uniform(1, 9, 256)
+    l2[:seed], weights[-1] = 0, 0
+    fit = attempt("log", np.where(weights[:, None] > 0, X, np.nan), y, l2=l2, weights=weights)
+    assert fit.ok
+    design, beta = np.column_stack([X, np.ones(len(y))]), oracle.parameters(fit)
+    mean, ridge = np.exp(design @ beta), np.append(l2, 0)
+    hessian = design.T * (weights * mean) @ design + np.diag(ridge)
+    error = np.linalg.solve(hessian, weights * (mean - y) @ design + ridge * beta)
+    assert abs(error[:-1]).max() < 1e-7
+
+
+def test_a_wide_ridge_keeps_its_diagnoses_and_its_gradients():
+    X, y, _ = draw("logit", (40, 256))
+    X[:, 0], X[:, 1] = y * (np.arange(len(y)) < 10), X[:, 2]
+    l2 = np.full((4, 256), 2.0)
+    l2[1, 0] = l2[2, 1:3] = l2[3, 100:] = 0
+
+    def last_coef(l2):
+        fit = jm.fit_logistic(X, y, l2=l2)
+        return fit.coef[-1], fit
+
+    slopes, fits = jax.jit(jax.vmap(jax.grad(last_coef, has_aux=True)))(l2)
+    expected = [jm.Status.SOLVED, jm.Status.SEPARATED] + [jm.Status.RANK_DEFICIENT] * 2
+    assert np.asarray(fits.status).tolist() == expected
+    assert violation("logit", fits[0], X, y, 0.0, 2.0) < 1e-3
+    design, beta = np.column_stack([X, np.ones(len(y))]), oracle.parameters(fits[0])
+    variance = special.expit(design @ beta) * special.expit(-design @ beta)
+    hessian = design.T * variance @ design + np.diag(np.append(l2[0], 0))
+    np.testing.assert_allclose(slopes[0], (-np.linalg.inv(hessian)[-2] * beta)[:-1], atol=1e-5)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxopt_models._arrays import matmul, matvec
+from jaxopt_models._arrays import matmul, matvec, vecmat
 from jaxopt_models._batching import any_member, varying_like
 from jaxopt_models._regression.units.blocks import (
     Block,
@@ -92,8 +92,9 @@ class UnshiftedBlock(StandardBlock):
         return super().predictor(beta) - matmul(self.scaling.center, coef)
 
     def sums(self, slopes: Array) -> tuple[Array, Array]:
-        total, products = super().sums(slopes)
-        return total, products - total * self.scaling.center
+        # A product adds the rows one by one, which float32 cannot afford if they are sorted.
+        times = vecmat if slopes.dtype == jnp.float32 else matmul
+        return slopes.sum(), times(slopes, self.block.values) - slopes.sum() * self.scaling.center
 
 
 @jax.tree_util.register_dataclass

@@ -26,6 +26,13 @@ class ConeData(NamedTuple):
     q: np.ndarray
     b: np.ndarray
 
+    def made_finite(self) -> tuple["ConeData", np.ndarray]:
+        """With 0 for the members that are not finite, which can panic the solver; and which are."""
+        finite = np.isfinite(np.hstack(self)).all(1)
+        if finite.all():
+            return self, finite
+        return ConeData(*(np.where(finite[:, None], part, 0) for part in self)), finite
+
 
 def block_diagonal(
     entries: np.ndarray, columns: np.ndarray, offsets: np.ndarray, width: int
@@ -112,7 +119,15 @@ def _recovery(variable: Any, unknowns: int, size: int) -> sparse.csr_array:
     return _selection(stored[places.ravel()], size, scale)
 
 
-class ConeProgram:
+class ConeShape:
+    """What all the members of a batch share."""
+
+    def __init__(self, P: Pattern, A: Pattern, cones: ConeLayout) -> None:
+        self.P, self.A, self.cones = P, A, cones
+        self.unknowns, self.rows = A.width, len(cones.order)
+
+
+class ConeProgram(ConeShape):
     """The maps from θ to the data, and from a solution (x, z) to the variables' values."""
 
     def __init__(
@@ -121,14 +136,15 @@ class ConeProgram:
         geometric = not problem.is_dcp()
         context: Any = parse_args(problem, [*variables], [*parameters], "MOREAU", gp=geometric)
         layout = context.solver_ctx
-        self.cones = ConeLayout(layout.dims, layout.dir_cones)
-        order, self.unknowns, self.rows = self.cones.order, layout.P_shape[0], len(self.cones.order)
-        self.P = Pattern(layout.P_row_offsets, layout.P_col_indices, self.unknowns)
+        cones = ConeLayout(layout.dims, layout.dir_cones)
+        order, unknowns = cones.order, layout.P_shape[0]
+        P = Pattern(layout.P_row_offsets, layout.P_col_indices, unknowns)
         direct = np.array([i for cone in layout.dir_cones for i in cone.indices], int)
         columns = np.append(layout.A_col_indices, direct)
         lengths = np.append(np.diff(layout.A_row_offsets), np.ones_like(direct))
         entries = np.argsort(np.argsort(order).repeat(lengths), kind="stable")
-        self.A = Pattern(np.append(0, lengths[order].cumsum()), columns[entries], self.unknowns)
+        A = Pattern(np.append(0, lengths[order].cumsum()), columns[entries], unknowns)
+        super().__init__(P, A, cones)
 
         # A geometric program is convex in the logarithms of these.
         self.log_parameters = context.gp_log_mask or (False,) * len(parameters)
@@ -149,6 +165,7 @@ class ConeProgram:
         self._linear, self._constant = affine[:, :-1], affine[:, [-1]].toarray().T
         self._transposed = self._linear.T
         self.data_size = affine.shape[0]
+        self.varies = self._split(np.diff(self._linear.indptr)[None] > 0)  # with θ
         # How strongly each entry of θ acts on each of q.
         self.costs = abs(maps[2])[:, :-1]
 

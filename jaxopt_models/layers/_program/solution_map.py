@@ -73,7 +73,7 @@ class SolutionMap:
         """
         theta, *parts = np.split(state.copy(), self._ends[:-1], axis=1)
         data, at = self.program.data(theta), ConeSolution(*parts)
-        respond = self._solver.sensitivity.at(data, at)
+        respond = self._solver.response(data, at)
         absent = (theta == 0) & (self._weight_units != 0)[None]
         if not absent.any():
             return at, respond
@@ -94,7 +94,7 @@ class SolutionMap:
             put((*data, *at), members[solved], (*take(nudged, solved), *take(solution, solved)))
             if not (members := members[~solved]).size:
                 break
-        return at, self._solver.sensitivity.at(data, at)
+        return at, self._solver.response(data, at)
 
     # The solution depends on the data only through P x + q + Aᵀ z and b − A x.
 

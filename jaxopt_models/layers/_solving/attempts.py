@@ -6,9 +6,11 @@ import numpy as np
 from scipy.sparse.linalg import lsmr
 
 from jaxopt_models._status import Status
-from jaxopt_models.layers._derivative.sensitivity import Sensitivity
+from jaxopt_models.layers._derivative.sensitivity import Response, Sensitivity
 from jaxopt_models.layers._members import put, take
 from jaxopt_models.layers._program.cone_program import ConeData, ConeProgram
+from jaxopt_models.layers._program.rescaling import Rescaler
+from jaxopt_models.layers._solving.condensed import Condensed
 from jaxopt_models.layers._solving.cone_solver import (
     ConeSolution,
     ConeSolver,
@@ -40,6 +42,8 @@ class Attempts:
         """`last_digits` asks for more than the check does, and takes about 1.4 times as long."""
         self._fine = _FINE._replace(refines=last_digits and not program.cones.is_curved)
         self._program, self._solver = program, ConeSolver(program)
+        self._condensed = Condensed(program) if Condensed.pays(program) else None
+        self._rescaled = Rescaler(program)
         self.sensitivity = Sensitivity(program)
 
     def _checked(
@@ -55,6 +59,19 @@ class Attempts:
             else:
                 better, code[near] = refine(*found)
             put(solution, near, better)
+        return solution, code
+
+    def _first(self, data: ConeData, effort: Effort) -> tuple[ConeSolution, np.ndarray]:
+        if self._condensed is None:
+            return self._checked(data, find_units(self._program, data, 1), effort)
+        solution, code = self._condensed.solve(data, effort)
+        if (near := code == Status.SOLVED).any():
+            better, code[near] = refine(self.sensitivity, take(data, near), take(solution, near))
+            put(solution, near, better)
+        if (failed := code != Status.SOLVED).any():
+            rest = take(data, failed)
+            better, code[failed] = self._checked(rest, find_units(self._program, rest, 1), effort)
+            put(solution, failed, better)
         return solution, code
 
     def _remedies(self, data: ConeData, code: int, eps: float) -> Iterator[tuple[ConeData, Units]]:
@@ -82,12 +99,29 @@ class Attempts:
         self, data: ConeData, eps: float = 0, fine: bool = False
     ) -> tuple[ConeSolution, np.ndarray]:
         """`eps` is the precision that the parameters were held in. `fine` skips `_ROUGH`."""
-        finite = np.isfinite(np.hstack(data)).all(1)
-        data = ConeData(*(np.where(finite[:, None], part, 0) for part in data))
+        units = self._rescaled(data)
+        data, finite = (data if units is None else units.data).made_finite()
         effort = _ROUGH if self._program.cones.is_curved and not fine else self._fine
-        solution, code = self._checked(data, find_units(self._program, data, 1), effort)
+        solution, code = self._first(data, effort)
         for member in np.flatnonzero(finite & (code != Status.SOLVED))[:, None]:
             better, code[member] = self._again(take(data, member), code[member[0]], eps)
             if better is not None:
                 put(solution, member, better)
+        if units is not None:
+            solution = ConeSolution(
+                solution.x * units.x, solution.z * units.z, solution.s * units.s
+            )
         return solution, np.where(finite, code, Status.SOLVER_FAILED)
+
+    def response(self, data: ConeData, at: ConeSolution) -> Response:
+        """That of a solution, found in the units in which it was solved."""
+        if (units := self._rescaled(data)) is None:
+            return self.sensitivity.at(data, at)
+        scaled = ConeSolution(at.x / units.x, at.z / units.z, at.s / units.s)
+        respond = self.sensitivity.at(units.data, scaled)
+
+        def restored(dq: np.ndarray, db: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            dx, relief = respond(dq * units.x / units.objective, db / units.s)
+            return dx * units.x, relief * units.z
+
+        return restored

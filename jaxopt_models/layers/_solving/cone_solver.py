@@ -8,7 +8,7 @@ import moreau_cpu
 import numpy as np
 
 from jaxopt_models._status import Status
-from jaxopt_models.layers._program.cone_program import ConeData, ConeProgram
+from jaxopt_models.layers._program.cone_program import ConeData, ConeShape
 
 _STATUSES = {
     moreau.SolverStatus.Solved: Status.SOLVED,
@@ -46,7 +46,7 @@ def _largest(array: np.ndarray) -> np.ndarray:
     return np.abs(array).max(1, initial=0, keepdims=True)
 
 
-def find_units(program: ConeProgram, data: ConeData, largest: float) -> Units:
+def find_units(program: ConeShape, data: ConeData, largest: float) -> Units:
     """Sizes for x, z and the linear rows.
 
     Below 1 the solver's tolerances are absolute, so that anything would pass for a tiny solution.
@@ -70,7 +70,7 @@ def find_units(program: ConeProgram, data: ConeData, largest: float) -> Units:
 class ConeSolver:
     """It keeps the solvers that are idle, since two threads cannot share one."""
 
-    def __init__(self, program: ConeProgram) -> None:
+    def __init__(self, program: ConeShape) -> None:
         self._program = program
         self._idle: dict[Effort, deque[Any]] = defaultdict(deque)
 

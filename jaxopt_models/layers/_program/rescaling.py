@@ -1,0 +1,93 @@
+"""Units for the objective, and for the unknowns that CVXPY adds: t = A x − b, or t ≥ ‖A x − b‖.
+
+The solver and the checks have one unit for all unknowns. If A and b are tiny, so is t, and any
+feasible x would pass for optimal. If they are huge, the derivative loses its constraints.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxopt_models.layers._cones import derivatives
+from jaxopt_models.layers._program.cone_program import ConeData, ConeProgram
+
+_HARMLESS_BITS = 8  # a size this near to 1 keeps the unit 1
+
+
+class Rescaling(NamedTuple):
+    """The rescaled `data`, and the units of x, s and z in it. All are powers of 2."""
+
+    data: ConeData
+    x: np.ndarray
+    s: np.ndarray
+    z: np.ndarray
+    objective: np.ndarray
+
+
+class _Maxima:
+    """For each of `count` groups, the largest of the values at its `places`, or 0."""
+
+    def __init__(self, places: np.ndarray, groups: np.ndarray, count: int) -> None:
+        order = np.argsort(groups, kind="stable")
+        self._places, self._count = places[order], count
+        self._present, self._starts = np.unique(groups[order], return_index=True)
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        largest = np.zeros((len(values), self._count))
+        if self._places.size:
+            sizes = np.abs(values[:, self._places])
+            largest[:, self._present] = np.maximum.reduceat(sizes, self._starts, 1)
+        return largest
+
+
+def _unit(size: np.ndarray) -> np.ndarray:
+    """The nearest powers of 2; or all 1, for a member that has no need of them."""
+    exponent = np.round(np.log2(size))
+    exponent[~(abs(exponent) < 500)] = 0
+    return np.exp2(exponent * (abs(exponent) > _HARMLESS_BITS).any(1, keepdims=True))
+
+
+class Rescaler:
+    """An added unknown is not returned, has constant coefficients and is in no logarithmic cone."""
+
+    def __init__(self, program: ConeProgram) -> None:
+        self._program, A = program, program.A
+        self._cone, scalable = np.arange(program.rows), program.cones.is_linear.copy()
+        for rows, kind, _ in program.cones.groups:
+            self._cone[rows] = rows[:, :1]
+            scalable[rows] |= kind is derivatives.second_order
+        is_added = np.ones(program.unknowns, bool)
+        is_added[program.primal_recovery.indices] = False
+        is_added[A.columns[program.varies.A[0] | ~scalable[A.rows]]] = False
+        self._added, others = (np.flatnonzero(is_added[A.columns] == flag) for flag in (1, 0))
+        cones, self._cones_of_added = self._cone[A.rows], self._cone[A.rows[self._added]]
+        others = others[np.isin(cones[others], self._cones_of_added)]
+        self._curvatures = _Maxima(np.arange(len(program.P.rows)), program.P.rows, A.width)
+        self._slopes = _Maxima(others, cones[others], program.rows)
+        self._levels = _Maxima(np.arange(program.rows), self._cone, program.rows)
+        self._by_column = _Maxima(np.arange(len(self._added)), A.columns[self._added], A.width)
+        self._by_cone = _Maxima(A.columns[self._added], self._cones_of_added, program.rows)
+
+    def _unknowns(self, data: ConeData) -> np.ndarray:
+        slopes = self._slopes(data.A)
+        # A large b beside a usual A means a large x, which the program's own unit allows for.
+        sizes = np.maximum(slopes, np.minimum(self._levels(data.b), 1) * (slopes > 0))
+        return _unit(self._by_column(sizes[:, self._cones_of_added] / data.A[:, self._added]))
+
+    def __call__(self, data: ConeData) -> Rescaling | None:
+        """None if every unit is near 1."""
+        x, A, P = self._unknowns(data), self._program.A, self._program.P
+        # The cost nearest to 1 is the unit: a large one may never be paid, nor a small one matter.
+        costs = np.maximum(self._curvatures(data.P) * x, np.abs(data.q)) * x
+        least = costs.min(1, initial=np.inf, where=costs > 0, keepdims=True)
+        objective = _unit(np.minimum(np.maximum(least, 1), costs.max(1, keepdims=True)))
+        if (x == 1).all() and (objective == 1).all():
+            return None
+        s = _unit(self._by_cone(x))[:, self._cone]
+        scaled = ConeData(
+            P=data.P * P.outer(x, x) / objective,
+            A=data.A * A.outer(1 / s, x),
+            q=data.q * x / objective,
+            b=data.b / s,
+        )
+        return Rescaling(scaled, x, s, objective / s, objective)

@@ -1,0 +1,69 @@
+"""Residuals that CVXPY adds: at any scale, and eliminated where that is faster."""
+
+import cvxpy as cp
+import jax
+import numpy as np
+import pytest
+from scipy import optimize
+
+from jaxopt_models import Status
+from jaxopt_models.layers import ConvexLayer
+
+pytestmark = pytest.mark.usefixtures("x64")
+
+ROWS, COLUMNS = 60, 8
+x, A, b = cp.Variable(COLUMNS), cp.Parameter((ROWS, COLUMNS)), cp.Parameter(ROWS)
+SIMPLEX, BALL = [x >= 0, cp.sum(x) == 1], [cp.norm2(x) <= 0.2]
+
+
+def draw(seed):
+    rng = np.random.default_rng(seed)
+    matrix = rng.normal(size=(ROWS, COLUMNS))
+    return matrix, matrix.mean(1) + rng.normal(size=ROWS) / 2
+
+
+@pytest.mark.parametrize(
+    ("loss", "constraints"),
+    [(cp.sum_squares, SIMPLEX), (cp.sum_squares, BALL), (cp.norm1, SIMPLEX), (cp.norm2, BALL)],
+)
+def test_the_scale_of_the_data_changes_neither_values_nor_gradients(loss, constraints):
+    problem = cp.Problem(cp.Minimize(loss(A @ x - b)), constraints)
+    layer, (matrix, target) = ConvexLayer(problem, [A, b], [x]), draw(0)
+    direction, scales = np.cos(np.arange(ROWS)), 10.0 ** np.array([[0], [-12], [-6], [6], [9]])
+
+    def values(shift):
+        return layer(
+            scales[..., None] * matrix, scales * (target + shift * direction)[None]
+        ).values[0]
+
+    found, slopes = jax.jvp(values, (0.0,), (1.0,))
+    A.value, b.value = matrix, target
+    problem.solve(cp.CLARABEL)
+    np.testing.assert_allclose(found, np.tile(x.value, (5, 1)), atol=1e-5)
+    difference = (values(1e-5) - values(-1e-5))[0] / 2e-5
+    np.testing.assert_allclose(slopes, np.tile(difference, (5, 1)), atol=1e-5)
+
+
+def test_any_conditioning_in_one_batch():
+    layer = ConvexLayer(cp.Problem(cp.Minimize(cp.sum_squares(A @ x - b)), [x >= 0]), [A, b], [x])
+    left, _, right = np.linalg.svd(draw(1)[0], full_matrices=False)
+    matrices = np.array([10 * left * np.geomspace(1, 0.1**k, COLUMNS) @ right for k in range(5)])
+    targets = matrices @ np.linspace(0.1, 1, COLUMNS) + 1e-6 * draw(2)[1]
+    expected = [optimize.nnls(*pair)[0] for pair in zip(matrices, targets, strict=True)]
+    np.testing.assert_allclose(layer(matrices, targets).values[0], expected, atol=2e-6)
+
+
+def test_residuals_that_the_user_wrote_and_their_multipliers():
+    t, gain, cap = cp.Variable(ROWS), cp.Parameter(), cp.Parameter()
+    constraints = [gain * t == A @ x - b, *SIMPLEX, x <= cap]
+    objective = np.linspace(1, 2, ROWS) @ cp.square(t) + cp.sum(t) + cp.sum_squares(x) + x[0]
+    problem = cp.Problem(cp.Minimize(objective), constraints)
+    outputs = [x, t, constraints[0].dual_variables[0]]
+    A.value, b.value = draw(3)
+    gain.value, cap.value = -2.0, 0.15
+    layer = ConvexLayer(problem, [A, b, gain, cap], outputs)
+    out = layer(A.value, b.value, [-2.0, 0, 1], [0.15, 1, 0.1])
+    problem.solve(cp.CLARABEL)
+    assert np.asarray(out.status).tolist() == [Status.SOLVED] + [Status.INFEASIBLE] * 2
+    for ours, variable in zip(out[0].values, outputs, strict=True):
+        np.testing.assert_allclose(ours, variable.value, atol=1e-6)

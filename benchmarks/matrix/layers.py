@@ -1,12 +1,15 @@
 """Convex layers, beside cvxpylayers' own at the same tolerance. A size is rows × columns."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+import jaxopt_models as jm
 from benchmarks.layers import cvxpylayers_layer, ordered, pose_least_squares, pose_regression
-from benchmarks.matrix.feature import Feature, Peer, Size
-from benchmarks.matrix.regression import correlated
+from benchmarks.matrix.feature import Feature, Peer, Size, at_any_size
+from benchmarks.matrix.preference import lp_utility, partial_order
+from benchmarks.matrix.regression import correlated, sorted_counts
 
 
 def targets(rng: np.random.Generator, size: Size, slow: bool) -> tuple:
@@ -22,11 +25,19 @@ def our_simplex(size: Size) -> Any:
     return lambda *arrays: layer(*arrays).values[0]
 
 
-def our_ordered(_: Size) -> Any:
-    from jaxopt_models.layers import LogisticLayer
+def our_ordered(link: str, _: Size) -> Any:
+    from jaxopt_models.layers import LogisticLayer, PoissonLayer
 
-    layer = LogisticLayer(constraints=ordered)
+    build = LogisticLayer if link == "logit" else partial(PoissonLayer, link=link)
+    layer = build(constraints=ordered)
     return lambda X, y: layer(X, y).coef
+
+
+def our_utility(_: Size) -> Any:
+    from jaxopt_models.layers import UtilityLayer
+
+    layer = UtilityLayer()
+    return lambda baskets, strict: layer(jm.Preferences(baskets, strict)).values
 
 
 def _peer(pose: Any) -> tuple[Peer]:
@@ -34,6 +45,19 @@ def _peer(pose: Any) -> tuple[Peer]:
         return cvxpylayers_layer(*pose(*size), 1e-12)
 
     return (Peer("cvxpylayers", "cvxpy", build, in_jax=True, batches_itself=True),)
+
+
+def _ordered_fit(name: str, inputs: str, link: str, draw: Any) -> Feature:
+    return Feature(
+        name,
+        f"{inputs}, ordered coefficients",
+        ((50, 3), (300, 10), (3000, 10)),
+        (64, 16, 4),
+        draw,
+        partial(our_ordered, link),
+        _peer(partial(pose_regression, link, ordered)),
+        module="cvxpy",
+    )
 
 
 FEATURES = [
@@ -47,14 +71,17 @@ FEATURES = [
         _peer(pose_least_squares),
         module="cvxpy",
     ),
+    _ordered_fit("logistic-layer", "correlated", "logit", correlated),
+    _ordered_fit("poisson-layer", "sorted", "identity", sorted_counts),
     Feature(
-        "logistic-layer",
-        "correlated, ordered coefficients",
-        ((50, 3), (300, 10), (3000, 10)),
-        (64, 16, 4),
-        correlated,
-        our_ordered,
-        _peer(lambda *size: pose_regression("logit", ordered, *size)),
+        "utility-layer",
+        "a partial order",
+        ((5, 2), (15, 3), (50, 3)),
+        (64, 8, 2),
+        partial_order,
+        our_utility,
+        (Peer("Clarabel", "clarabel", at_any_size(lp_utility)),),
+        comparable=False,
         module="cvxpy",
     ),
 ]

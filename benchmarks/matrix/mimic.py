@@ -43,6 +43,21 @@ def _feature(name: str, inputs: str, pose: Any, variables: int, has_peer: bool =
     )
 
 
+def until_target(size: Size) -> Any:
+    problem, rules = (
+        mj.problems.OneMax(size[0]),
+        {"population_size": size[1], "max_generations": 50},
+    )
+    return lambda key, target: (
+        mj.maximize(problem, problem.space, key, target=target, **rules).best_fitness
+    )
+
+
+def with_target(rng: np.random.Generator, size: Size, slow: bool) -> tuple:
+    """The slow search cannot reach its target."""
+    return rng.integers(2**32, size=2, dtype=np.uint32), np.array(size[0] * (2 if slow else 0.9))
+
+
 FEATURES = [
     _feature("mimic-bits", "four peaks", lambda n: mj.problems.FourPeaks(n, n // 10), 60),
     _feature(
@@ -55,4 +70,13 @@ FEATURES = [
         20,
     ),
     _feature("mimic-box", "a tilted ellipse", Ellipse, 20, has_peer=False),
+    Feature(
+        "mimic-uneven",
+        "OneMax until a target",
+        ((10, 100), (60, 200), (60, 2000)),
+        (256, 64, 8),
+        with_target,
+        until_target,
+        differentiable=False,
+    ),
 ]

@@ -67,6 +67,23 @@ def _fit(name: str, inputs: str, link: str, draw: Any) -> Feature:
     )
 
 
+def _wide_l1(y: Any) -> float:
+    return len(y) ** 0.5
+
+
+def glum_wide_lasso(X: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return glum_fit("logit", X, y, l1=_wide_l1(y))[:-1]
+
+
+def _sklearn_ridge(solver: str) -> Peer:
+    def coef(X: np.ndarray, y: np.ndarray) -> np.ndarray:
+        from sklearn.linear_model import LogisticRegression
+
+        return LogisticRegression(solver=solver, tol=1e-8, max_iter=5000).fit(X, y).coef_[0]
+
+    return Peer(f"scikit-learn {solver}", "sklearn.linear_model", at_any_size(coef), float32=True)
+
+
 def firthmodels_coef(X: np.ndarray, y: np.ndarray) -> np.ndarray:
     import firthmodels
 
@@ -81,6 +98,18 @@ def statsmodels_errors(X: np.ndarray, y: np.ndarray) -> np.ndarray:
     import statsmodels.api as sm
 
     return sm.Logit(y, np.column_stack([np.ones(len(y)), X])).fit(disp=False).bse
+
+
+def our_statistic(X: Any, y: Any) -> jax.Array:
+    return jm.likelihood_ratio_test(jm.fit_logistic(X, y), jm.fit_logistic(X[:, 1:], y)).statistic
+
+
+def statsmodels_statistic(X: np.ndarray, y: np.ndarray) -> float:
+    import statsmodels.api as sm
+
+    design = np.column_stack([X, np.ones(len(y))])
+    full, reduced = (sm.Logit(y, design[:, first:]).fit(disp=False).llf for first in (0, 1))
+    return 2 * (full - reduced)
 
 
 def our_scores(size: Size) -> Any:
@@ -130,6 +159,7 @@ def scipy_likelihood(coef: np.ndarray, X: np.ndarray, y: np.ndarray) -> float:
 
 _feature = partial(Feature, sizes=SIZES, members=MEMBERS, draw=correlated)
 _resampled = partial(_feature, members=(64, 4, 2))
+_wide = partial(_resampled, inputs="correlated", sizes=((30, 300), (100, 1_000), (300, 3_000)))
 FEATURES = [
     _fit("logistic", "correlated", "logit", correlated),
     _fit("poisson-log", "sparse counts", "log", sparse_counts),
@@ -139,6 +169,16 @@ FEATURES = [
         "correlated",
         ours=at_any_size(lambda X, y: jm.fit_logistic(X, y, l1=5.0).coef),
         peers=(Peer("glum", "glum", _coef(glum_fit, "logit", l1=5.0), float32=True),),
+    ),
+    _wide(
+        "wide-lasso",
+        ours=at_any_size(lambda X, y: jm.fit_logistic(X, y, l1=_wide_l1(y)).coef),
+        peers=(Peer("glum", "glum", at_any_size(glum_wide_lasso), float32=True),),
+    ),
+    _wide(
+        "wide-ridge",
+        ours=at_any_size(lambda X, y: jm.fit_logistic(X, y, l2=1.0).coef),
+        peers=tuple(map(_sklearn_ridge, ("lbfgs", "newton-cg"))),
     ),
     _feature(
         "firth",
@@ -151,6 +191,12 @@ FEATURES = [
         "correlated, fit included",
         ours=at_any_size(our_errors),
         peers=(Peer("statsmodels", "statsmodels.api", at_any_size(statsmodels_errors)),),
+    ),
+    _feature(
+        "likelihood-ratio",
+        "correlated, fits included",
+        ours=at_any_size(our_statistic),
+        peers=(Peer("statsmodels", "statsmodels.api", at_any_size(statsmodels_statistic)),),
     ),
     _resampled(
         "path",

@@ -8,7 +8,10 @@ from scipy import special
 
 import jaxopt_models as jm
 from jaxopt_models._regression.families import family_of
+from jaxopt_models._regression.solver import conjugate
 from jaxopt_models._regression.task import as_task, run
+from jaxopt_models._regression.units.problem import standardize
+from jaxopt_models._regression.units.scaling import Scaling
 from tests.support import regression_oracle as oracle
 
 WIDE = 50, 70
@@ -154,3 +157,20 @@ def test_a_wide_ridge_keeps_its_diagnoses_and_its_gradients():
     variance = special.expit(design @ beta) * special.expit(-design @ beta)
     hessian = design.T * variance @ design + np.diag(np.append(l2[0], 0))
     np.testing.assert_allclose(slopes[0], (-np.linalg.inv(hessian)[-2] * beta)[:-1], atol=1e-5)
+
+
+def test_the_root_for_a_wide_ridges_derivatives_is_accurate_however_weak_it_is():
+    X, y, _ = draw("log", (40, 256))
+    design, curvature = np.column_stack([np.ones(40), X]), np.linspace(0, 1, 40, dtype=np.float32)
+
+    @jax.jit
+    def root(l2):
+        task = as_task(family_of("log"), X, y, l2=l2)[0]
+        problem = standardize(task.data, task.penalty, Scaling.none(l2))
+        return conjugate.inverse_root(problem, curvature)
+
+    for strength in 1, 1e-2, 1e-6:
+        l2 = np.float32(strength) * (np.arange(256) > 2)
+        R = np.asarray(root(l2), float)
+        hessian = design.T * curvature @ design + np.diag(np.append(0, l2))
+        assert np.linalg.norm(R @ hessian @ R.T - np.eye(257), 2) < 0.03

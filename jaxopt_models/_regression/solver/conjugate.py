@@ -10,7 +10,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxopt_models._arrays import matmul
-from jaxopt_models._batching import varying_like
+from jaxopt_models._batching import varying_like, when
+from jaxopt_models._linalg import qr_triangle, solve_triangular
 from jaxopt_models._regression.solver.active_set import Matrix
 from jaxopt_models._regression.solver.hessian import whitener
 from jaxopt_models._regression.solver.line_search import LineSearch, Rows
@@ -40,17 +41,33 @@ class _Descent(NamedTuple):
     products: Array
 
 
+class _Unpenalized(NamedTuple):
+    """These columns, under a curvature. Spare places in `index` have rows of 0."""
+
+    index: Array
+    whiten: Array
+    basis: Array  # orthonormal
+    are_independent: Array
+
+
+def _unpenalized(problem: Problem, curvature: Array) -> _Unpenalized:
+    index = Ranking.of(problem.penalty.l2 == 0).leading(_MOST_UNPENALIZED)
+    columns, real = problem.design.subset(index), problem.penalty.l2[index] == 0
+    gram = Matrix(columns.gram(curvature))
+    whiten = jnp.where(real[:, None], whitener(gram.restricted(real)), 0)
+    return _Unpenalized(index, whiten, matmul(whiten, columns.Z), gram.is_definite(real))
+
+
 def _newton_step(
-    rule: LineSearch, problem: Problem, bare: Array, last: Attempt, allowance: Array
+    rule: LineSearch, problem: Problem, last: Attempt, allowance: Array
 ) -> tuple[NewtonStep, Array, Array]:
     """The step, the products that it took, and whether the unpenalised columns are independent."""
     design, ridge, beta = problem.design, problem.penalty.l2, last.beta
-    curvature = rule.curvature(problem, last.rows)
-    inverse_ridge = jnp.where(ridge > 0, 1 / ridge, 0)
-    columns, is_bare = design.subset(bare), ridge[bare] == 0
-    corner = Matrix(columns.gram(curvature))
-    whiten = jnp.where(is_bare[:, None], whitener(corner.restricted(is_bare)), 0)
-    basis = matmul(whiten, columns.Z)  # orthonormal under the curvature
+    curvature, inverse_ridge = (
+        rule.curvature(problem, last.rows),
+        jnp.where(ridge > 0, 1 / ridge, 0),
+    )
+    bare, whiten, basis, independent = _unpenalized(problem, curvature)
 
     def times(vector: Array) -> Array:
         eta = design.predictor(vector)
@@ -95,18 +112,17 @@ def _newton_step(
     d_beta, d_eta = d_beta.at[bare].add(matmul(rest, whiten)), d_eta + matmul(rest, basis)
     gradient = design.gradient(pulls) + ridge * beta
     step = NewtonStep(d_beta, d_eta, beta + d_beta, bound(residual) <= enough, gradient)
-    return step, products, corner.is_definite(is_bare)
+    return step, products, independent
 
 
 def minimize(rule: LineSearch, problem: Problem, guess: Array | None, wanted: Array) -> Attempt:
-    size, unpenalized = problem.design.scaling.size, Ranking.of(problem.penalty.l2 == 0)
-    bare = unpenalized.leading(_MOST_UNPENALIZED)
-    wanted &= (unpenalized.needed <= len(bare)) & ~problem.design.scaling.coarse().any()
+    size, few = problem.design.scaling.size, (problem.penalty.l2 == 0).sum() <= _MOST_UNPENALIZED
+    wanted &= few & ~problem.design.scaling.coarse().any()
     budget = size + size**2 // len(problem.y)  # products that cost about what the Newton core would
 
     def step(last: Attempt) -> Attempt:
         allowance = jnp.where(wanted, budget - last.products, 0)
-        newton, products, definite = _newton_step(rule, problem, bare, last, allowance)
+        newton, products, definite = _newton_step(rule, problem, last, allowance)
         beta, rows, code, _ = rule.advance(problem, last.beta, last.rows, newton, last.steps)
         stuck = ~definite | (products == allowance) | ~jnp.isfinite(beta).all()
         return Attempt(
@@ -126,3 +142,30 @@ def minimize(rule: LineSearch, problem: Problem, guess: Array | None, wanted: Ar
         step,
         varying_like(start, problem),
     )
+
+
+def inverse_root(problem: Problem, curvature: Array) -> Array:
+    """An R of the Hessian, though not a triangular one, for m n² operations in place of n³.
+
+    If L Lᵀ = I + AᵀA, then I − A (L + I)⁻ᵀ L⁻¹ Aᵀ is an R of I + A Aᵀ.
+    """
+    ridge, rows = problem.penalty.l2, len(curvature)
+
+    def factored(*_: Array) -> Array:
+        return problem.free_root(curvature, jnp.ones_like(ridge, bool))[0]
+
+    if 2 * rows > len(ridge):
+        return factored()
+    bare, whiten, basis, _ = _unpenalized(problem, curvature)
+    scale = jnp.where(ridge > 0, lax.rsqrt(ridge), 0)
+    Z = problem.design.subset(jnp.arange(len(ridge), dtype=bare.dtype)).Z
+    overlap = matmul(Z * curvature[None], basis.T)
+    A = scale[:, None] * (Z - matmul(overlap, basis)) * jnp.sqrt(curvature)[None]
+    identity = jnp.eye(rows, dtype=A.dtype)
+    upper = qr_triangle(jnp.concatenate([A, identity]))
+    upper *= jnp.sign(jnp.diag(upper))[:, None]
+    inner = solve_triangular(upper + identity, solve_triangular(upper.T, A.T, lower=True))
+    root = jnp.diag(scale) - matmul(A, inner * scale[None])
+    root = root.at[:, bare].add((-matmul(matmul(root, overlap), whiten)).at[bare].add(whiten))
+    # The subtraction loses digits as the ridge fades, and refinement restores only half of them.
+    return when((A**2).sum() > 100 / float(jnp.finfo(A.dtype).eps) ** 0.5, factored, root)

@@ -150,7 +150,7 @@ def _by_conjugate_gradients(
     beta, rows, solved, steps, *_ = conjugate.minimize(rule, problem, guess, code == Status.SOLVED)
     parameters, optimum = scaling.restore(beta), None
     if linearize:
-        root, _ = problem.free_root(rule.curvature(problem, rows), problem.penalty.is_free(beta))
+        root = conjugate.inverse_root(problem, rule.curvature(problem, rows))
         optimum = Optimum(model, Unknowns(parameters), scaling, root, None)
     value = total_log_density(model.family, rows.eta, data)
     return _attempted(parameters, value, solved, steps, optimum, start.hessian)

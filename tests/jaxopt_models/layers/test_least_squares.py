@@ -38,7 +38,7 @@ def test_the_scale_of_the_data_changes_neither_values_nor_gradients(loss, constr
 
     found, slopes = jax.jvp(values, (0.0,), (1.0,))
     A.value, b.value = matrix, target
-    problem.solve(cp.CLARABEL)
+    problem.solve(cp.CLARABEL, tol_gap_abs=1e-10, tol_gap_rel=1e-10)
     np.testing.assert_allclose(found, np.tile(x.value, (5, 1)), atol=1e-5)
     difference = (values(1e-5) - values(-1e-5))[0] / 2e-5
     np.testing.assert_allclose(slopes, np.tile(difference, (5, 1)), atol=1e-5)

@@ -157,3 +157,20 @@ def test_a_gradient_keeps_nothing_as_large_as_X_for_each_fit(call):
     X, y = jax.ShapeDtypeStruct((40_000, 20), np.float32), np.arange(40_000) % 2
     gradient = jax.jit(jax.grad(lambda X: call(X, y, jax.random.key(0)).sum()))
     assert gradient.lower(X).compile().memory_analysis().temp_size_in_bytes < 12 * 4 * X.size
+
+
+def test_a_batch_of_default_paths_has_a_gradient_in_their_shared_X(x64):
+    X, y = oracle.draw("log", 0)
+
+    def loss(shift, smallest):
+        def total(smallest):
+            moved = X + shift * np.cos(X * 9)
+            fits = jm.fit_path(moved, y, link="log", length=3, smallest=smallest).fits
+            return jax.numpy.where(fits.ok[:, None], fits.coef, 0).sum()
+
+        return jax.vmap(total)(smallest).sum()
+
+    both, shares = jax.jit(jax.value_and_grad(loss, (0, 1))), np.array([0.05, 0.2, np.nan])
+    (_, (slope, by_share)), (up, _), (down, _) = (both(h, shares) for h in (0.0, 1e-6, -1e-6))
+    assert slope == pytest.approx((up - down) / 2e-6, rel=1e-5)
+    assert by_share[2] == 0

@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from jaxopt_models._arrays import as_array, as_count, as_scalar, cast
 from jaxopt_models._batching import any_member, varying_like
+from jaxopt_models._derivatives import sparse_jvp
 from jaxopt_models._regression.families import PoissonIdentity, family_of
 from jaxopt_models._regression.launch import finish, lean_first, solved
 from jaxopt_models._regression.printing import all_concrete, describe_path
@@ -81,9 +82,11 @@ def as_path(
             raise ValueError(f"smallest must be a fraction in (0, 1], not {smallest}.")
         length = as_count("length", length)
         check_fit_count(task, length, f"A path of length={length:,}", "Use fewer penalties.")
-        shares, l1 = smallest ** np.linspace(0, 1, length), np.full(length, -1.0)
+        l1 = np.full(length, -1.0)
         if not is_concrete(smallest):
-            l1 = jnp.where((smallest > 0) & (smallest <= 1), l1, jnp.nan)
+            valid = (smallest > 0) & (smallest <= 1)
+            l1, smallest = jnp.where(valid, l1, jnp.nan), jnp.where(valid, smallest, 1)
+        shares = smallest ** np.linspace(0, 1, length)
     l1, l2 = _as_values("l1", 0.0 if l1 is None else l1, columns), _as_values("l2", l2, columns)
     count = max(len(l1), len(l2))
     if {len(l1), len(l2)} - {1, count}:
@@ -93,7 +96,7 @@ def as_path(
     return task, cast(grid, task.data.y.dtype), names
 
 
-def _largest_l1(task: Task, empty: Fit) -> Array:
+def _steepest_slope(task: Task, empty: Fit) -> Array:
     """The steepest slope of the likelihood, in a direction that the bounds allow."""
     data = jax.tree.map(functools.partial(gate, empty.ok), task.data)
     data, penalty = data.as_proportions()[0], task.penalty
@@ -112,6 +115,13 @@ def _largest_l1(task: Task, empty: Fit) -> Array:
     # The margin keeps rounding from releasing a coefficient at the first value.
     margin = 1 + float(jnp.finfo(eta.dtype).eps) ** 0.5
     return margin * jnp.where(allowed & jnp.isfinite(gradient), jnp.abs(gradient), 0).max(initial=0)
+
+
+# The rule of its own differentiates `gate` before `vmap` sees it, which a shared X needs.
+_largest_l1 = jax.custom_jvp(_steepest_slope)
+_largest_l1.defjvp(
+    functools.partial(sparse_jvp, lambda args: _steepest_slope(*args)), symbolic_zeros=True
+)
 
 
 class _Trail(NamedTuple):

@@ -42,9 +42,9 @@ class _Descent(NamedTuple):
 
 
 class _Unpenalized(NamedTuple):
-    """These columns, under a curvature. Spare places in `index` have rows of 0."""
+    """These columns, under a curvature. Spare `places` have rows of 0."""
 
-    index: Array
+    places: Array
     whiten: Array
     basis: Array  # orthonormal
     are_independent: Array
@@ -78,9 +78,9 @@ def _newton_step(
     own = matmul(basis, pulls)
     residual = -design.gradient(pulls - curvature * matmul(own, basis)) - ridge * beta
     # With fewer rows than columns, D⁻¹ H has no more distinct eigenvalues than there are rows.
-    weights = inverse_ridge
+    preconditioner = inverse_ridge
     if len(problem.y) > len(beta):
-        weights = jnp.where(ridge > 0, 1 / (ridge + design.gram_diagonal(curvature)), 0)
+        preconditioner = jnp.where(ridge > 0, 1 / (ridge + design.gram_diagonal(curvature)), 0)
 
     def bound(residual: Array) -> Array:
         return jnp.sqrt(matmul(inverse_ridge, residual**2))
@@ -96,12 +96,12 @@ def _newton_step(
         image = times(direction)
         length = energy / matmul(direction, image)
         residual -= length * image
-        left = matmul(weights, residual**2)
-        turned = weights * residual + left / energy * direction
+        left = matmul(preconditioner, residual**2)
+        turned = preconditioner * residual + left / energy * direction
         return _Descent(point + length * direction, residual, turned, left, products + 1)
 
-    energy = matmul(weights, residual**2)
-    start = _Descent(0 * beta, residual, weights * residual, energy, jnp.int32(0))
+    energy = matmul(preconditioner, residual**2)
+    start = _Descent(0 * beta, residual, preconditioner * residual, energy, jnp.int32(0))
     d_beta, residual, *_, products = lax.while_loop(
         lambda state: (bound(state.residual) > goal) & (state.products < allowance),
         descend,

@@ -25,7 +25,8 @@ from jaxopt_models._status import Status
 
 Inputs = tuple[Data, Penalty]
 
-_SOLUTION, _MOST_KEPT = "solution", 2**17  # in numbers
+_SOLUTION = "solution"
+_MOST_KEPT = 2**17  # numbers of each solution, for reverse mode
 
 
 def member_bytes(data: Data, alone: bool = False) -> int:

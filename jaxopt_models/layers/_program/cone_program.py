@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.utilities import scopes
 from cvxpylayers.utils.parse_args import parse_args
 from scipy import sparse
 
@@ -119,6 +120,18 @@ def _recovery(variable: Any, unknowns: int, size: int) -> sparse.csr_array:
     return _selection(stored[places.ravel()], size, scale)
 
 
+def _variables(problem: cp.Problem, unknowns: int, geometric: bool) -> tuple[np.ndarray, ...]:
+    """Where each variable starts in x, and whether CVXPY added it."""
+    if geometric:
+        return np.zeros(1, int), np.zeros(1, bool)
+    with scopes.quad_form_dpp_scope():
+        data, chain, _ = problem.get_problem_data("MOREAU")  # which CVXPY has cached
+    renamed, starts = chain.compose_var_id_map(), data[cp.settings.PARAM_PROB].var_id_to_col
+    own = {starts.get(renamed.get(v.id, [v.id])[0]) for v in problem.variables()}
+    ordered = np.unique([start for start in starts.values() if start < unknowns])
+    return ordered, ~np.isin(ordered, [start for start in own if start is not None])
+
+
 class ConeShape:
     """What all the members of a batch share."""
 
@@ -146,6 +159,8 @@ class ConeProgram(ConeShape):
         A = Pattern(np.append(0, lengths[order].cumsum()), columns[entries], unknowns)
         super().__init__(P, A, cones)
 
+        self.variable_starts, self.is_added = _variables(problem, unknowns, geometric)
+
         # A geometric program is convex in the logarithms of these.
         self.log_parameters = context.gp_log_mask or (False,) * len(parameters)
         self.log_variables = [geometric and v.source == "primal" for v in context.var_recover]
@@ -165,7 +180,6 @@ class ConeProgram(ConeShape):
         self._linear, self._constant = affine[:, :-1], affine[:, [-1]].toarray().T
         self._transposed = self._linear.T
         self.data_size = affine.shape[0]
-        self.varies = self._split(np.diff(self._linear.indptr)[None] > 0)  # with θ
         # How strongly each entry of θ acts on each of q.
         self.costs = abs(maps[2])[:, :-1]
 

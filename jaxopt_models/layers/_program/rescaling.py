@@ -48,37 +48,49 @@ def _unit(size: np.ndarray) -> np.ndarray:
 
 
 class Rescaler:
-    """An added unknown is not returned, has constant coefficients and is in no logarithmic cone."""
+    """Each added variable gets one unit, unless it is in a cone with a logarithm or a power."""
 
     def __init__(self, program: ConeProgram) -> None:
-        self._program, A = program, program.A
+        self._program, A, count = program, program.A, len(program.variable_starts)
+        self._variable = np.searchsorted(program.variable_starts, np.arange(A.width), "right") - 1
         self._cone, scalable = np.arange(program.rows), program.cones.is_linear.copy()
         for rows, kind, _ in program.cones.groups:
             self._cone[rows] = rows[:, :1]
             scalable[rows] |= kind is derivatives.second_order
-        is_added = np.ones(program.unknowns, bool)
-        is_added[program.primal_recovery.indices] = False
-        is_added[A.columns[program.varies.A[0] | ~scalable[A.rows]]] = False
-        self._added, others = (np.flatnonzero(is_added[A.columns] == flag) for flag in (1, 0))
-        cones, self._cones_of_added = self._cone[A.rows], self._cone[A.rows[self._added]]
-        others = others[np.isin(cones[others], self._cones_of_added)]
-        self._curvatures = _Maxima(np.arange(len(program.P.rows)), program.P.rows, A.width)
+        variables, cones = self._variable[A.columns], self._cone[A.rows]
+        is_added = program.is_added[variables] & ~np.isin(variables, variables[~scalable[A.rows]])
+        self._added, self._cones_of_added = np.flatnonzero(is_added), cones[is_added]
+        others = np.flatnonzero(~is_added & np.isin(cones, self._cones_of_added))
         self._slopes = _Maxima(others, cones[others], program.rows)
         self._levels = _Maxima(np.arange(program.rows), self._cone, program.rows)
-        self._by_column = _Maxima(np.arange(len(self._added)), A.columns[self._added], A.width)
-        self._by_cone = _Maxima(A.columns[self._added], self._cones_of_added, program.rows)
+        self._by_variable = _Maxima(np.arange(len(self._added)), variables[is_added], count)
+        self._by_cone = _Maxima(A.columns[is_added], self._cones_of_added, program.rows)
+        self._curvatures = _Maxima(np.arange(len(program.P.rows)), program.P.rows, A.width)
+        self._terms = _Maxima(np.arange(A.width), self._variable, count)
+
+    def _costs(self, data: ConeData, x: np.ndarray | float) -> np.ndarray:
+        return np.maximum(self._curvatures(data.P) * x, np.abs(data.q)) * x
 
     def _unknowns(self, data: ConeData) -> np.ndarray:
         slopes = self._slopes(data.A)
         # A large b beside a usual A means a large x, which the program's own unit allows for.
         sizes = np.maximum(slopes, np.minimum(self._levels(data.b), 1) * (slopes > 0))
-        return _unit(self._by_column(sizes[:, self._cones_of_added] / data.A[:, self._added]))
+        ratios = sizes[:, self._cones_of_added] / data.A[:, self._added]
+        x = _unit(self._by_variable(ratios))[:, self._variable]
+        if (x == 1).all():
+            return x
+        # A term that sank beside the others would be lost: the ridge on huge data, say. That is a
+        # lesser evil only if the whole objective is far smaller than it looks.
+        before, after = (self._terms(self._costs(data, unit)) for unit in (1.0, x))
+        fall = before.max(1, keepdims=True) / after.max(1, keepdims=True)
+        sinks = before > after * fall * np.maximum(2**_HARMLESS_BITS, np.sqrt(fall))
+        return np.where(sinks.any(1, keepdims=True), 1, x)
 
     def __call__(self, data: ConeData) -> Rescaling | None:
         """None if every unit is near 1."""
         x, A, P = self._unknowns(data), self._program.A, self._program.P
         # The cost nearest to 1 is the unit: a large one may never be paid, nor a small one matter.
-        costs = np.maximum(self._curvatures(data.P) * x, np.abs(data.q)) * x
+        costs = self._costs(data, x)
         least = costs.min(1, initial=np.inf, where=costs > 0, keepdims=True)
         objective = _unit(np.minimum(np.maximum(least, 1), costs.max(1, keepdims=True)))
         if (x == 1).all() and (objective == 1).all():

@@ -67,3 +67,27 @@ def test_residuals_that_the_user_wrote_and_their_multipliers():
     assert np.asarray(out.status).tolist() == [Status.SOLVED] + [Status.INFEASIBLE] * 2
     for ours, variable in zip(out[0].values, outputs, strict=True):
         np.testing.assert_allclose(ours, variable.value, atol=1e-6)
+
+
+@pytest.mark.parametrize("ridge", [0, 1])
+def test_a_row_of_padding_or_a_term_of_another_size(ridge):
+    objective = cp.sum_squares(A @ x - b) + ridge * cp.sum_squares(x)
+    layer, (matrix, target) = ConvexLayer(cp.Problem(cp.Minimize(objective)), [A, b], [x]), draw(4)
+    matrix[0], target[0] = 0, 0
+    solve = jax.jit(lambda *arrays: layer(*arrays).values[0])
+    for scale in 1e-9, 1e-6, 1e6:
+        arrays = scale * matrix, scale * target
+        response = np.linalg.solve(arrays[0].T @ arrays[0] + ridge * np.eye(COLUMNS), arrays[0].T)
+        np.testing.assert_allclose(solve(*arrays), response @ arrays[1], rtol=1e-8)
+        tolerance = 1e-8 * abs(response).max()
+        np.testing.assert_allclose(jax.jacrev(solve, 1)(*arrays), response, atol=tolerance)
+
+
+def test_mixed_degrees_and_the_users_own_variables_keep_their_units():
+    y, point, k = cp.Variable(COLUMNS), cp.Parameter(COLUMNS), cp.Parameter()
+    expected = np.linspace(0.5, 2, COLUMNS)
+    huber = cp.Problem(cp.Minimize(cp.sum(cp.huber(k * x - point))))
+    big_m = cp.Problem(cp.Minimize(cp.sum_squares(x - y) + cp.sum_squares(y - point)), [y <= k * x])
+    for problem, arrays in (huber, (1e-5 * expected, 1e-5)), (big_m, (expected, 1e9)):
+        found = ConvexLayer(problem, [point, k], [x])(*arrays).values[0]
+        np.testing.assert_allclose(found, expected, atol=1e-8)

@@ -1,14 +1,11 @@
 """Making iterative solves fit for `vmap` and `shard_map`."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-
-from jaxopt_models._derivatives import sparse_jvp
 
 # Working-set sizes in bytes. A CPU is fastest while a piece stays in cache, and a small piece
 # waits less for its slowest member. An accelerator wants all that fits comfortably.
@@ -122,12 +119,4 @@ def vmaps_in_pieces(
         out = vmaps_in_pieces(run_batch, max(size, 1) * member_bytes, uneven=uneven)(*args)
         return out, jax.tree.map(lambda _: True, out)
 
-    return wrapped
-
-
-def differentiable_in_pieces(fn: Callable[..., Any], member_bytes: int) -> Callable[..., Any]:
-    """`vmaps_in_pieces` until a derivative is taken, and from then on plain `fn`."""
-    in_pieces = vmaps_in_pieces(fn, member_bytes)
-    wrapped = jax.custom_jvp(lambda *args: in_pieces(*args))
-    wrapped.defjvp(functools.partial(sparse_jvp, lambda args: fn(*args)), symbolic_zeros=True)
     return wrapped

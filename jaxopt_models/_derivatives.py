@@ -1,5 +1,6 @@
 """Parts of custom derivative rules."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,13 @@ def sparse_jvp(fn: Callable[[Any], Any], primals: Any, tangents: Any) -> tuple[A
         return fn(jax.tree.unflatten(structure, (dict(enumerate(leaves)) | values).values()))
 
     return jax.jvp(of_moved, ({i: leaves[i] for i in moved},), (moved,))
+
+
+def with_derivative_of(fn: Callable[..., Any], primal: Callable[..., Any]) -> Callable[..., Any]:
+    """`primal` until a derivative is taken, and from then on `fn`, which has the same values."""
+    wrapped = jax.custom_jvp(lambda *args: primal(*args))
+    wrapped.defjvp(functools.partial(sparse_jvp, lambda args: fn(*args)), symbolic_zeros=True)
+    return wrapped
 
 
 @jax.custom_jvp

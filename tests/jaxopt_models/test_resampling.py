@@ -172,5 +172,5 @@ def test_a_batch_of_default_paths_has_a_gradient_in_their_shared_X(x64):
 
     both, shares = jax.jit(jax.value_and_grad(loss, (0, 1))), np.array([0.05, 0.2, np.nan])
     (_, (slope, by_share)), (up, _), (down, _) = (both(h, shares) for h in (0.0, 1e-6, -1e-6))
-    assert slope == pytest.approx((up - down) / 2e-6, rel=1e-5)
+    np.testing.assert_allclose(slope, (up - down) / 2e-6, rtol=1e-5, equal_nan=False)
     assert by_share[2] == 0

@@ -12,7 +12,8 @@ from jax import Array
 from jax.scipy import special
 
 from jaxopt_models._arrays import as_scalar, matmul, nan_unless
-from jaxopt_models._batching import differentiable_in_pieces, map_in_pieces
+from jaxopt_models._batching import map_in_pieces, vmaps_in_pieces
+from jaxopt_models._derivatives import with_derivative_of
 from jaxopt_models._limits import check_memory
 from jaxopt_models._regression.inference.covariance import KINDS, wald
 from jaxopt_models._regression.printing import Table, all_concrete, summarize
@@ -164,7 +165,8 @@ class Inference(Indexable):
 def _infer(fit: Fit, data: Data, clusters: Array | None, kind: str) -> dict[str, Any]:
     if fit.intercept.ndim:
         return map_in_pieces(lambda fit: _infer(fit, data, clusters, kind), fit, member_bytes(data))
-    one = differentiable_in_pieces(functools.partial(wald, kind=kind), member_bytes(data))
+    plain = functools.partial(wald, kind=kind)
+    one = with_derivative_of(plain, vmaps_in_pieces(plain, member_bytes(data)))
     root, middle, deviance, freedom, code = one(fit, data, clusters)
     finite = jnp.isfinite(jnp.append(fit.intercept, fit.coef))
     return {

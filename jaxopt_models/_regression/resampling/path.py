@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from jaxopt_models._arrays import as_array, as_count, as_scalar, cast
 from jaxopt_models._batching import any_member, varying_like
-from jaxopt_models._derivatives import sparse_jvp
+from jaxopt_models._derivatives import with_derivative_of
 from jaxopt_models._regression.families import PoissonIdentity, family_of
 from jaxopt_models._regression.launch import finish, lean_first, solved
 from jaxopt_models._regression.printing import all_concrete, describe_path
@@ -117,11 +117,8 @@ def _steepest_slope(task: Task, empty: Fit) -> Array:
     return margin * jnp.where(allowed & jnp.isfinite(gradient), jnp.abs(gradient), 0).max(initial=0)
 
 
-# The rule of its own differentiates `gate` before `vmap` sees it, which a shared X needs.
-_largest_l1 = jax.custom_jvp(_steepest_slope)
-_largest_l1.defjvp(
-    functools.partial(sparse_jvp, lambda args: _steepest_slope(*args)), symbolic_zeros=True
-)
+# This differentiates `gate` before `vmap` sees it, which a shared X needs.
+_largest_l1 = with_derivative_of(_steepest_slope, _steepest_slope)
 
 
 class _Trail(NamedTuple):

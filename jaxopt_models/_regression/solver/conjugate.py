@@ -63,10 +63,8 @@ def _newton_step(
 ) -> tuple[NewtonStep, Array, Array]:
     """The step, the products that it took, and whether the unpenalised columns are independent."""
     design, ridge, beta = problem.design, problem.penalty.l2, last.beta
-    curvature, inverse_ridge = (
-        rule.curvature(problem, last.rows),
-        jnp.where(ridge > 0, 1 / ridge, 0),
-    )
+    curvature = rule.curvature(problem, last.rows)
+    inverse_ridge = jnp.where(ridge > 0, 1 / ridge, 0)
     bare, whiten, basis, independent = _unpenalized(problem, curvature)
 
     def times(vector: Array) -> Array:

@@ -52,7 +52,7 @@ def compiled_sizes(model: Model, rows: int, size: int, tall: bool) -> list[int]:
 
 
 def _by_line_search(model: Model, problem: Problem, beta: Array, rows: Any, wanted: Array) -> Round:
-    """The Newton core's steps without its diagnoses, which would treble the time to compile."""
+    """The Newton core's steps without its diagnoses, which are slow to compile."""
     rule = newton.rule_for(model)
 
     def step(carry: tuple[Round, Array]) -> tuple[Round, Array]:
@@ -73,7 +73,9 @@ def _by_line_search(model: Model, problem: Problem, beta: Array, rows: Any, want
     damped = damping(beta.dtype) * jnp.abs(last.rows.direction).max() > 1e-10
     tested = ~problem.penalty.allows_collinear() | (damped & problem.penalty.is_free(last.beta))
     trusted = when(
-        last.settled & (tested.sum() > 1), lambda _: Matrix(gram).is_definite(tested), last.settled
+        last.settled & (tested.sum() > int(model.intercept)),
+        lambda _: Matrix(gram).is_definite(tested),
+        last.settled,
     )
     rows = last.rows._replace(eta=problem.predictor(last.beta), direction=rows.direction)
     return last._replace(rows=rows, trusted=trusted)

@@ -150,10 +150,8 @@ class BlockDesign:
         return dataclasses.replace(self, basis=basis)
 
     def subset(self, index: Array) -> KeptDesign:
-        scaling, X = (
-            self.scaling.subset(index),
-            take_columns(self.X, self.scaling.columns_at(index)),
-        )
+        scaling = self.scaling.subset(index)
+        X = take_columns(self.X, self.scaling.columns_at(index))
         return KeptDesign(scaling.columns(X, self.live), self.live, scaling)
 
     def _columns(self, block: StandardBlock) -> Array:

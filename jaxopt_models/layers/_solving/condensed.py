@@ -13,7 +13,7 @@ from jaxopt_models.layers._cones.layout import ConeLayout
 from jaxopt_models.layers._program.cone_program import ConeData, ConeShape, Pattern
 from jaxopt_models.layers._solving.cone_solver import ConeSolution, ConeSolver, Effort, find_units
 
-# Of Mᵀ D M with a unit diagonal. Below it, squaring costs digits that the check would not miss.
+# Of Mᵀ D M with a unit diagonal. Below it, squaring costs digits that the check cannot see.
 _LEAST_EIGENVALUE = 1e-4
 
 

@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,6 @@ from jax.experimental.buffer_callback import buffer_callback
 from jaxopt_models._batching import varying_like
 from jaxopt_models._derivatives import first_order_only
 from jaxopt_models.layers._members import put
-from jaxopt_models.layers._program.solution_map import SolutionMap
 
 # A piece is large enough to hide Python's overhead, and small enough to share among the cores.
 _PIECE_BYTES = 2**20
@@ -107,16 +106,26 @@ def on_host(
     return list(map(_from_words, words, dtypes))
 
 
+class Derivatives(Protocol):
+    """What `differentiable` needs of a `SolutionMap`."""
+
+    member_bytes: int
+
+    def push(self, state: np.ndarray, d_theta: np.ndarray) -> np.ndarray: ...
+
+    def pull(self, state: np.ndarray, gradient: np.ndarray) -> np.ndarray: ...
+
+
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def differentiable(
-    solution_map: SolutionMap, values: Array, state: Array, ok: Array, theta: Array
+    solution_map: Derivatives, values: Array, state: Array, ok: Array, theta: Array
 ) -> Array:
     """The `values` that the host found, as a function of θ. Only θ's derivative is used."""
     return values
 
 
 @differentiable.defjvp
-def _differentiate(solution_map: SolutionMap, primals: Any, tangents: Any) -> tuple[Array, Array]:
+def _differentiate(solution_map: Derivatives, primals: Any, tangents: Any) -> tuple[Array, Array]:
     values, state, ok, theta = primals
 
     def product(fn: Callable[..., np.ndarray], vector: Array, like: Array) -> Array:

@@ -40,7 +40,8 @@ class SolutionMap:
         self._weight_units = signs / np.where(costs > 0, costs, np.inf)
         parts = sum(sizes), program.unknowns, program.rows, program.rows
         self._ends = np.cumsum(parts)
-        self.state_size, self.value_size = sum(parts), program.recovery.shape[0]
+        self.theta_size, self.state_size = sum(sizes), sum(parts)
+        self.value_size = program.recovery.shape[0]
         entries = self._solver.sensitivity.entries
         self.member_bytes = 8 * max(program.data_size + self.state_size, entries)
 

@@ -14,6 +14,7 @@ import numpy as np
 from jaxopt_models._status import Status
 from jaxopt_models.layers._program.solution_map import SolutionMap, Solved
 from jaxopt_models.layers._ready.model_terms import ModelTerms
+from jaxopt_models.layers._ready.watched_means import WatchedMeans
 from jaxopt_models.layers._solving.cone_solver import find_units
 
 
@@ -39,25 +40,33 @@ def _flat(quadratic: Quadratic) -> np.ndarray:
     return np.hstack([part.reshape(len(part), -1) for part in quadratic])
 
 
+def _posed(terms: ModelTerms, columns: int, intercept: bool, rows: int) -> SolutionMap:
+    size, coef = columns + intercept, cp.Variable(columns, name="coef")
+    constant = cp.Variable(name="intercept") if intercept else cp.Constant(0)
+    penalty, constraints = terms.of(coef, constant)
+    e, beta = cp.Variable(size), [constant] * intercept + [coef]
+    origin, basis, gradient = (cp.Parameter(shape) for shape in (size, (size, size), size))
+    curvature = cp.Parameter(size, nonneg=True)
+    parameters, outputs = [origin, basis, gradient, curvature], [e, *beta]
+    constraints.append(cp.hstack(beta) == origin + basis @ e)
+    if rows:
+        means, slopes = cp.Parameter(rows), cp.Parameter((rows, size))
+        constraints.append(means + slopes @ e >= 0)
+        parameters += [means, slopes]
+        outputs += constraints[-1].dual_variables
+    objective = gradient @ e + curvature @ cp.square(e) / 2 + penalty
+    problem = cp.Problem(cp.Minimize(objective), constraints)
+    return SolutionMap(problem, parameters + terms.parameters, outputs, last_digits=True)
+
+
 class NewtonStep:
     def __init__(self, terms: ModelTerms, columns: int, intercept: bool, rows: int) -> None:
         self.size = size = columns + intercept
-        coef = cp.Variable(columns, name="coef")
-        constant = cp.Variable(name="intercept") if intercept else cp.Constant(0)
-        penalty, constraints = terms.of(coef, constant)
-        e, beta = cp.Variable(size), [constant] * intercept + [coef]
-        origin, basis, gradient = (cp.Parameter(shape) for shape in (size, (size, size), size))
-        curvature = cp.Parameter(size, nonneg=True)
-        parameters, outputs = [origin, basis, gradient, curvature], [e, *beta]
-        constraints.append(cp.hstack(beta) == origin + basis @ e)
-        if rows:
-            means, slopes = cp.Parameter(rows), cp.Parameter((rows, size))
-            constraints.append(means + slopes @ e >= 0)
-            parameters += [means, slopes]
-            outputs += constraints[-1].dual_variables
-        objective = gradient @ e + curvature @ cp.square(e) / 2 + penalty
-        problem = cp.Problem(cp.Minimize(objective), constraints)
-        self.map = SolutionMap(problem, parameters + terms.parameters, outputs, last_digits=True)
+        whole = _posed(terms, columns, intercept, rows)
+        self.map: SolutionMap | WatchedMeans = whole
+        # At most `size` distinct means bind. On few rows Python's overhead is all the cost.
+        if rows >= max(8 * size, 150):
+            self.map = WatchedMeans(whole, _posed(terms, columns, intercept, 3 * size), size)
 
     def read(self, values: Any) -> Step:
         size = self.size

@@ -102,6 +102,40 @@ def test_gradients_agree_where_means_are_held_at_zero_and_columns_are_collinear(
     np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-3)
 
 
+def test_many_rows_give_the_native_fit_however_many_means_are_at_zero():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(size=(4, 400, 3))
+    X[3, :100] = 0  # more equal rows than the step problem watches
+    means = X @ [3, 1, 2] + np.array([2, -2.5, -4, -1])[:, None]
+    y = 1.0 * rng.poisson(means.clip(0))
+    weights = rng.uniform(0.5, 2, 400) * (np.arange(400) % 7 != 0)
+    layer = PoissonLayer(
+        link="identity", penalty=lambda coef, _: strength * cp.norm1(coef), parameters=[strength]
+    )
+
+    def answers(solver):
+        def values(scale, y, l1, X):
+            return summary(solver(X * scale[None], y, l1))
+
+        def member(X, y):
+            at, fn = (np.ones(3), y, 0.5), functools.partial(values, X=X)
+            value, change = jax.jvp(fn, at, (np.arange(3.0), y, 1.0))
+            return value, change, *jax.grad(lambda *at: fn(*at)[:-1].sum(), (0, 1, 2))(*at)
+
+        return jax.jit(jax.vmap(member))(X, y)
+
+    ours = answers(functools.partial(layer, weights=weights))
+    native = answers(lambda X, y, l1: jm.fit_poisson(X, y, link="identity", l1=l1, weights=weights))
+    fitted = np.einsum("kij,kj->ki", X, ours[0][:, :3]) + ours[0][:, 3:4]
+    at_zero = ((fitted < 1e-7) & (weights > 0)[None]).sum(1)
+    assert at_zero[0] == 0 < at_zero[1] <= 4 < 80 < at_zero[3]
+    ours, native = (
+        [*parts[:3], np.where(y > 0, parts[3], 0), parts[4]] for parts in (ours, native)
+    )
+    for found, expected in zip(ours, native, strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6, equal_nan=False)
+
+
 @pytest.mark.parametrize(
     ("link", "constraints", "penalty"),
     [

@@ -1,4 +1,4 @@
-"""What is built on fits: lasso paths, cross-validation and the bootstrap."""
+"""Penalised fits, and what is built on fits: paths, cross-validation and the bootstrap."""
 
 from functools import partial
 from typing import Any
@@ -60,6 +60,20 @@ def one_lasso(fit: Any, data: Data) -> Job:
     return Job(partial(fit, *data, l1=_penalties(data, 0.3)[-1]), 1)
 
 
+def sklearn_ridge(solver: str, X: np.ndarray, y: np.ndarray) -> np.ndarray:
+    from sklearn.linear_model import LogisticRegression
+
+    return LogisticRegression(solver=solver, tol=1e-8, max_iter=5000).fit(X, y).coef_[0]
+
+
+def our_ridge(X: np.ndarray, y: np.ndarray) -> jax.Array:
+    return jm.fit_logistic(X, y, l2=1.0).coef
+
+
+def one_ridge(fit: Any, data: Data) -> Job:
+    return Job(partial(fit, data.X, data.y), 1)
+
+
 def our_scores(data: Data) -> Job:
     options = {"link": "logit", "l1": _penalties(data, 1e-3), "folds": FOLDS}
     groups, key = np.arange(len(data.y)) % FOLDS, jax.random.key(0)
@@ -108,7 +122,14 @@ def _path(name: str, model: tuple, smallest: float) -> Workload:
     return _workload(name, "path", model, ours, "glum", theirs)
 
 
+def _ridge(name: str, model: tuple) -> Workload:
+    ours, theirs = (partial(one_ridge, fit) for fit in (our_ridge, partial(sklearn_ridge, "lbfgs")))
+    return _workload(name, "fit", model, ours, "sklearn.linear_model", theirs)
+
+
 WORKLOADS = [
+    _ridge("ridge", (10_000, 1000, 0)),
+    _ridge("ridge-correlated", (10_000, 1000, 0.9)),
     _path("lasso-path", (10_000, 200, 0), 1e-3),
     _path("lasso-path-sparse", (10_000, 200, 0.8), 0.05),
     _path("lasso-path-wide", (300, 2000, 0.5), 0.02),

@@ -10,7 +10,15 @@ from scipy import special, stats
 import jaxopt_models as jm
 from benchmarks.matrix.feature import Feature, Peer, Size, at_any_size
 from benchmarks.regression import bfgs_parameters, glum_fit, our_fit, sklearn_fit, statsmodels_fit
-from benchmarks.resampling import FOLDS, correlate, glum_cross_validation, glum_path, our_path
+from benchmarks.resampling import (
+    FOLDS,
+    correlate,
+    glum_cross_validation,
+    glum_path,
+    our_path,
+    our_ridge,
+    sklearn_ridge,
+)
 
 SIZES, MEMBERS = ((100, 5), (5_000, 20), (50_000, 20)), (1024, 64, 8)
 PENALTIES, REPLICATES, LOOPED_REPLICATES = 20, 100, 10
@@ -76,11 +84,7 @@ def glum_wide_lasso(X: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def _sklearn_ridge(solver: str) -> Peer:
-    def coef(X: np.ndarray, y: np.ndarray) -> np.ndarray:
-        from sklearn.linear_model import LogisticRegression
-
-        return LogisticRegression(solver=solver, tol=1e-8, max_iter=5000).fit(X, y).coef_[0]
-
+    coef = partial(sklearn_ridge, solver)
     return Peer(f"scikit-learn {solver}", "sklearn.linear_model", at_any_size(coef), float32=True)
 
 
@@ -177,7 +181,7 @@ FEATURES = [
     ),
     _wide(
         "wide-ridge",
-        ours=at_any_size(lambda X, y: jm.fit_logistic(X, y, l2=1.0).coef),
+        ours=at_any_size(our_ridge),
         peers=tuple(map(_sklearn_ridge, ("lbfgs", "newton-cg"))),
     ),
     _feature(

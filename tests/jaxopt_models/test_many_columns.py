@@ -1,10 +1,11 @@
-"""Penalised fits with many columns, which are tried first without a full Hessian."""
+"""Fits with many columns, which are tried first without a full Hessian."""
 
 import cvxpy as cp
 import jax
 import numpy as np
 import pytest
-from scipy import special
+import statsmodels.api as sm
+from scipy import signal, special
 
 import jaxopt_models as jm
 from jaxopt_models._regression.families import family_of
@@ -174,3 +175,36 @@ def test_the_root_for_a_wide_ridges_derivatives_is_accurate_however_weak_it_is()
         R = np.asarray(root(l2), float)
         hessian = design.T * curvature @ design + np.diag(np.append(0, l2))
         assert np.linalg.norm(R @ hessian @ R.T - np.eye(257), 2) < 0.03
+
+
+def broad(link, kind):
+    """1,500 × 130, which starts by L-BFGS."""
+    X, y, _ = draw(link, (1500, 130))
+    if kind == "a common factor":  # the first step is forty times too long
+        X += 3 * np.random.default_rng(1).normal(size=(len(X), 1))
+    elif kind == "a chain":  # the sum of the inflation factors is beyond float32
+        X = signal.lfilter([1], [1, -0.97], X)
+    elif kind == "a rare category":
+        X[:, 0] = np.arange(len(X)) < 4
+        y[:4] = 0, 1, 0, 1
+    return X.astype(np.float32).astype(float), y
+
+
+@pytest.mark.parametrize("link", ["logit", "log"])
+def test_tall_fits_with_many_columns_need_no_newton_core(link, dtype):
+    for kind in "independent", "a common factor", "a chain", "a rare category":
+        X, y = broad(link, kind)
+        fit = attempt(link, X, y)
+        model = (sm.Logit if link == "logit" else sm.Poisson)(y, np.c_[X, np.ones(len(y))])
+        expected = model.fit(disp=False, tol=1e-12).params[:-1]
+        assert fit.ok, kind
+        np.testing.assert_allclose(fit.coef, expected, atol=1e-4 if dtype is np.float32 else 3e-8)
+
+
+def test_a_start_by_gradients_hides_no_diagnosis(sharded):
+    X, y = (np.stack([part] * 4) for part in broad("logit", "a rare category"))
+    y[1, :4], X[2, :, 5], X[3, 7, 7] = 0, X[2, :, 6] + X[2, :, 7], np.nan
+    fits = sharded(jm.fit_logistic)(X, y)
+    expected = ["SOLVED", "SEPARATED", "RANK_DEFICIENT", "INVALID_X"]
+    assert [jm.Status(code).name for code in np.asarray(fits.status)] == expected
+    np.testing.assert_allclose(fits.coef[0], attempt("logit", X[0], y[0]).coef, atol=1e-4)

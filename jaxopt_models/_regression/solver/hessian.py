@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxopt_models._arrays import matmul, matvec, vecmat
-from jaxopt_models._batching import short_loop, varying_like
+from jaxopt_models._batching import short_loop, varying_like, when
 from jaxopt_models._linalg import cholesky, solve_triangular
 from jaxopt_models._regression.units.design import Design
 
@@ -78,7 +78,15 @@ def try_whitener(matrix: Array) -> tuple[Array, Array]:
     """`whitener`, and whether it is good to about four digits."""
     whiten = fast_whitener(matrix)
     inflation = (whiten**2 * _diagonal(matrix)[None]).sum()
-    return whiten, inflation < 2.5e-4 / float(jnp.finfo(matrix.dtype).eps) + 4 * len(matrix)
+    limit = 2.5e-4 / float(jnp.finfo(matrix.dtype).eps) + 4 * len(matrix)
+
+    def tighter(_: Array) -> Array:
+        return jnp.linalg.norm(matmul(whiten * _diagonal(matrix)[None], whiten.T))
+
+    # Both bound the scaled inverse's largest eigenvalue. With many columns a trace far exceeds it.
+    if len(matrix) >= 128:
+        inflation = when(inflation >= limit, tighter, inflation, matrix)
+    return whiten, inflation < limit
 
 
 def ridge_in_basis(basis: Array, ridge: Array) -> Array:

@@ -19,6 +19,7 @@ from jaxopt_models._regression.families import Family, Model, PoissonIdentity
 from jaxopt_models._regression.likelihood import total_log_density
 from jaxopt_models._regression.reading.data import Data
 from jaxopt_models._regression.reading.penalty import Penalty
+from jaxopt_models._regression.solver import quasi_newton
 from jaxopt_models._regression.solver.active_set import Matrix, constrained_step
 from jaxopt_models._regression.solver.line_search import null_level
 from jaxopt_models._regression.solver.subsets import Ranking, in_use, on_subset
@@ -133,9 +134,11 @@ def _from_samples(
 
 
 def _from_all_rows(
-    fn: Callable[..., Any], zeros: Any, data: Data, scaling: Scaling, beta: Array, skip: Array
+    fn: Callable[..., Any], data: Data, scaling: Scaling, beta: Array, skip: Array
 ) -> Any:
-    """The sum of `fn(block, η, rows)`, whose first part is the block's `sums`."""
+    """The sum of `fn(block, η, rows)`, which gives the block's `sums` and a scalar."""
+    zero = jnp.zeros((), beta.dtype)
+    zeros = (zero, jnp.zeros_like(scaling.scale)), zero
 
     def term(new: Array, X: Block, rows: Data) -> Any:
         block = StandardBlock(X, None if rows.weights is None else rows.weights > 0, scaling)
@@ -224,6 +227,29 @@ def _start(model: Model, head: Data, scaling: Scaling, penalty: Penalty, count: 
     return beta.at[0].set(null_level(model.family, head.y, head.weights, eta))
 
 
+def _by_gradients(
+    family: Family, data: Data, scaling: Scaling, ridge: Array, beta: Array, *stopping: Any
+) -> tuple[Array, Array]:
+    """`quasi_newton.approach` from β."""
+
+    def row_sums(block: StandardBlock, eta: Array, rows: Data) -> tuple[Any, Array]:
+        densities = jnp.where(rows.weights > 0, rows.weights * family.log_density(eta, rows.y), 0)
+        return block.sums(_pulls(family, eta, rows)[0]), densities.sum()
+
+    def loss_and_gradient(beta: Array) -> tuple[Array, Array]:
+        sums, value = _from_all_rows(row_sums, data, scaling, beta, jnp.array(False))
+        gradient = StandardBlock.join(sums, scaling) / scaling.mean_weight + ridge * beta
+        return matmul(ridge, beta**2) / 2 - value / scaling.mean_weight, gradient
+
+    head = _sample(data, 0)
+    block = StandardBlock(head.X, head.weights > 0, scaling)
+    _, curvature = _pulls(family, block.predictor(beta) + head.row_offsets(), head)
+    curvature *= _sample_count(data) / scaling.mean_weight
+    moments = block.join(block.sums(curvature), scaling), block.gram_diagonal(curvature)
+    whitening = quasi_newton.Whitening.of(*moments, ridge, scaling.intercept)
+    return quasi_newton.approach(loss_and_gradient, beta, whitening, *stopping)
+
+
 def minimize(model: Model, data: Data, penalty: Penalty, start: Start, wanted: Array) -> Attempt:
     family, identity = model.family, isinstance(model.family, PoissonIdentity)
     rows, dtype, head = len(data.y), data.y.dtype, _sample(data, 0)
@@ -269,9 +295,8 @@ def minimize(model: Model, data: Data, penalty: Penalty, start: Start, wanted: A
 
         kept = beta, state.proposal.hessian, jnp.array(True)
         estimate, hessian, trusted = when(state.refresh, refresh, kept, data)
-        zero, exact = jnp.zeros((), dtype), state.stage == _EXACT
-        zeros = (zero, jnp.zeros_like(scaling.scale)), zero
-        sums, value = _from_all_rows(row_sums, zeros, data, scaling, beta, ~exact)
+        exact = state.stage == _EXACT
+        sums, value = _from_all_rows(row_sums, data, scaling, beta, ~exact)
         gradient = StandardBlock.join(sums, scaling) / scaling.mean_weight
         return jnp.where(exact, gradient, estimate) + penalty.l2 * beta, value, hessian, trusted
 
@@ -346,13 +371,21 @@ def minimize(model: Model, data: Data, penalty: Penalty, start: Start, wanted: A
         known = warm & jnp.isfinite(start.hessian).all()
         hessian = jnp.where(known, start.hessian, hessian)
     one, enough = jnp.ones((), dtype), max(rows // 8, 200 * scaling.size)
+    samples = jnp.int32(min(-(-enough // len(head.y)), all_samples))
+    arrived = jnp.array(False)
+    if penalty.is_smooth and not identity and start.hessian is None and len(beta) >= 128:
+        trials = jnp.where(wanted & ~warm, jnp.int32(min(max(len(beta) // 12, 30), 100)), 0)
+        near, arrived = _by_gradients(family, data, scaling, penalty.l2, beta, tolerance, trials)
+        target, warm = jnp.where(warm, target, near), jnp.array(True)
+        # All that is left is to show that the optimum is unique, and as near as it seems.
+        samples = jnp.where(arrived, min(-(-3 * len(beta) // len(head.y)), all_samples), samples)
     first = _State(
         proposal=_Proposal(beta, 0 * beta, hessian, target - beta, target, one),
         length=one,
-        samples=jnp.int32(min(-(-enough // len(head.y)), all_samples)),
+        samples=samples,
         refresh=~known,
         stage=jnp.where(warm, _EXACT, jnp.int32(_ROUGH)),
-        closing=jnp.array(False),
+        closing=arrived,
         value=one,
         comparable=jnp.array(False),
         setbacks=jnp.int32(0),

@@ -55,7 +55,7 @@ def approach(
     """A β nearer the optimum after at most so many `trials`, and whether it has stopped moving."""
     import optax  # which would add a quarter to the time of importing the package
 
-    method = optax.scale_by_lbfgs(scale_init_precond=False)
+    method = optax.scale_by_lbfgs()
 
     def try_step(last: _Search) -> _Search:
         point, last = last.point + last.step, last._replace(trials=last.trials + 1)
@@ -76,7 +76,8 @@ def approach(
 
     def going(last: _Search) -> Array:
         spent = last.trials.astype(beta.dtype) / trials.astype(beta.dtype)
-        on_course = (last.trials < 6) | (last.size <= 2 * tolerance**spent)
+        # Slow progress means ill conditioning, which only a Hessian mends.
+        on_course = (spent < 0.25) | (last.size <= 2 * tolerance**spent)
         return (last.trials < trials) & (last.size > tolerance / 8) & on_course
 
     zero = jnp.zeros_like(beta)

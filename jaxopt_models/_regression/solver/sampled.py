@@ -373,7 +373,9 @@ def minimize(model: Model, data: Data, penalty: Penalty, start: Start, wanted: A
     one, enough = jnp.ones((), dtype), max(rows // 8, 200 * scaling.size)
     samples = jnp.int32(min(-(-enough // len(head.y)), all_samples))
     arrived = jnp.array(False)
-    if penalty.is_smooth and not identity and start.hessian is None and len(beta) >= 128:
+    # On taller data a sample's Hessian is cheaper than the extra passes.
+    costly = len(beta) >= 128 and rows <= len(beta) ** 2 // 4
+    if costly and penalty.is_smooth and not identity and start.hessian is None:
         trials = jnp.where(wanted & ~warm, jnp.int32(min(max(len(beta) // 12, 30), 100)), 0)
         near, arrived = _by_gradients(family, data, scaling, penalty.l2, beta, tolerance, trials)
         target, warm = jnp.where(warm, target, near), jnp.array(True)

@@ -125,6 +125,13 @@ def test_firth_on_many_rows_with_a_separated_category(dtype):
     assert jm.fit_logistic(X[:, [0, 0]], y, firth=True).status == jm.Status.RANK_DEFICIENT
 
 
+def test_firth_is_the_same_for_columns_far_from_zero():
+    X = np.round(16 * np.random.default_rng(0).normal(size=(600, 2))) / 16  # exact when shifted
+    y = X[:, 0] > 0.7 * X[:, 1]
+    near, far = (jm.fit_logistic(X + shift, y, firth=True).coef for shift in (0, 2**18))
+    np.testing.assert_allclose(far, near, rtol=2e-3, equal_nan=False)
+
+
 def test_firths_derivative_with_few_rows(x64):
     rng = np.random.default_rng(0)
     X, direction = rng.normal(size=(2, 14, 6))

@@ -100,15 +100,19 @@ def next_basis(basis: Array, matrix: Array, trusted: Array, precision: Any) -> A
     return matmul(whitener(matrix + jnp.eye(len(matrix), dtype=matrix.dtype) * shift), basis)
 
 
-def column_rounding(design: Design, curvature: Array) -> tuple[Array, Array]:
+def column_rounding(
+    design: Design, curvature: Array, *, as_given: Array | bool = False
+) -> tuple[Array, Array]:
     """The norm and the rounding error of each weighted column.
 
-    Adding the error's square to the ridge changes nothing, but keeps H definite.
+    Adding the error's square to the ridge changes nothing, but keeps H definite. It includes the
+    rounding of X before its shift, unless X is taken `as_given`.
     """
     limits = jnp.finfo(curvature.dtype)
     norms = jnp.sqrt(design.gram_diagonal(curvature))
     floor = min(float(limits.eps) ** 2, 1e-17)
-    return norms, limits.eps * (norms + design.scaling.displacement() * norms[0]) + floor
+    shifted = jnp.where(as_given, 0, design.scaling.displacement() * norms[0])
+    return norms, limits.eps * (norms + shifted) + floor
 
 
 def is_redundant(inverse_root: Array, rounding: Array) -> Array:
@@ -120,10 +124,15 @@ def is_redundant(inverse_root: Array, rounding: Array) -> Array:
 
 
 def factorize(
-    design: Design, curvature: Array, ridge: Array, basis: Array | None = None
+    design: Design,
+    curvature: Array,
+    ridge: Array,
+    basis: Array | None = None,
+    *,
+    as_given: bool = False,
 ) -> tuple[Array, Array]:
     """R, and which columns are redundant. A `basis` from a similar H saves work."""
-    _, rounding = column_rounding(design, curvature)
+    _, rounding = column_rounding(design, curvature, as_given=as_given)
 
     def improve(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         basis, _, count = carry

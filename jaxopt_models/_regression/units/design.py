@@ -76,6 +76,18 @@ class StandardBlock:
         return jnp.concatenate([top[None], jnp.concatenate([edge[:, None], inner], 1)])
 
 
+def _vecmat_in_runs(vector: Array, matrix: Array) -> Array:
+    """`vecmat` by partial sums. JAX 0.12 forms its own, faster; 0.10 adds the rows one by one."""
+    if jax.__version_info__ >= (0, 12):
+        return vecmat(vector, matrix)
+    runs = len(vector) // 128
+    whole, columns = 128 * runs, matrix.shape[1]
+    parts = jax.vmap(vecmat)(
+        vector[:whole].reshape(runs, 128), matrix[:whole].reshape(runs, 128, columns)
+    )
+    return lax.optimization_barrier(parts).sum(0) + vecmat(vector[whole:], matrix[whole:])
+
+
 class UnshiftedBlock(StandardBlock):
     """`predictor` and `sums` for all of X, without a copy. It masks no row."""
 
@@ -93,7 +105,7 @@ class UnshiftedBlock(StandardBlock):
 
     def sums(self, slopes: Array) -> tuple[Array, Array]:
         # A product adds the rows one by one, which float32 cannot afford if they are sorted.
-        times = vecmat if slopes.dtype == jnp.float32 else matmul
+        times = _vecmat_in_runs if slopes.dtype == jnp.float32 else matmul
         return slopes.sum(), times(slopes, self.block.values) - slopes.sum() * self.scaling.center
 
 

@@ -50,6 +50,22 @@ def test_new_data_and_penalties_do_not_recompile(compilations):
     assert not compilations
 
 
+@pytest.mark.parametrize(
+    ("link", "options"), [("logit", {"firth": True}), ("log", {"l1": 0.5}), ("identity", {})]
+)
+def test_derivatives_are_the_same_for_columns_far_from_zero(link, options):
+    X, y = oracle.draw(link, 0, np.float32)
+    X = np.round(16 * X) / 16  # exact when shifted
+
+    def summary(X, weights):
+        fit = oracle.fit(link, X, y, weights=weights, **options)
+        return fit.coef.sum() + fit.log_likelihood / len(y)
+
+    gradient = jax.jit(jax.grad(summary, (0, 1)))
+    near, far = (np.column_stack(gradient(X + shift, np.ones_like(y))) for shift in (0, 2**17))
+    assert np.abs(far - near).max() < 1e-4 * np.abs(near).max()
+
+
 def along(tree, direction):
     return sum(np.vdot(tree[name], direction[name]) for name in direction)
 

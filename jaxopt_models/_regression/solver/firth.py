@@ -13,7 +13,7 @@ from jax import Array, lax
 from jaxopt_models._arrays import matmul
 from jaxopt_models._batching import when
 from jaxopt_models._regression.families import Logistic
-from jaxopt_models._regression.solver.hessian import Factor, factorize, try_whitener, whitener
+from jaxopt_models._regression.solver.hessian import Factor, factorize, whitener
 from jaxopt_models._regression.solver.line_search import LineSearch, Rows
 from jaxopt_models._regression.units.problem import Problem
 from jaxopt_models._status import Status, first_status
@@ -27,14 +27,7 @@ class FirthRows(NamedTuple):
 
 def _with_leverage(problem: Problem, search: Rows) -> FirthRows:
     curvature = problem.weights * Logistic().slope_and_curvature(search.eta, problem.y)[1]
-    fisher, trusted = try_whitener(problem.design.gram(curvature))
-
-    def carefully(_: Array) -> Array:
-        # The leverages decide the optimum, so a floor for a column's distance from 0 would move it.
-        no_ridge = jnp.zeros_like(search.direction)
-        return factorize(problem.design, curvature, no_ridge, as_given=True)[0]
-
-    fisher = when(~trusted, carefully, fisher)
+    fisher, _ = factorize(problem.design, curvature, jnp.zeros_like(search.direction))
     spread = problem.design.in_basis(fisher).map_rows(lambda Z: (Z**2).sum(0), fisher)
     return FirthRows(search, fisher, curvature * spread / problem.design.scaling.mean_weight)
 

@@ -36,6 +36,14 @@ class Factor(NamedTuple):
         return self.whiten if self.basis is None else matmul(self.whiten, self.basis)
 
 
+class _Trial(NamedTuple):
+    basis: Array
+    matrix: Array  # H in it
+    whiten: Array
+    trusted: Array
+    count: Array
+
+
 @jax.custom_batching.custom_vmap
 def _eliminate(matrix: Array) -> Array:
     """`whitener` by Gaussian elimination. A batch lies on the last axes, where it vectorises."""
@@ -100,19 +108,16 @@ def next_basis(basis: Array, matrix: Array, trusted: Array, precision: Any) -> A
     return matmul(whitener(matrix + jnp.eye(len(matrix), dtype=matrix.dtype) * shift), basis)
 
 
-def column_rounding(
-    design: Design, curvature: Array, *, as_given: Array | bool = False
-) -> tuple[Array, Array]:
-    """The norm and the rounding error of each weighted column.
+def column_rounding(design: Design, squares: Array) -> tuple[Array, Array, Array]:
+    """From their squares: the columns' norms, rounding errors, and those with X's before its shift.
 
-    Adding the error's square to the ridge changes nothing, but keeps H definite. It includes the
-    rounding of X before its shift, unless X is taken `as_given`.
+    Adding the square of the first error to the ridge changes nothing, but keeps H definite. The
+    second is for judging rank alone: as a floor, it would hold back steps and derivatives.
     """
-    limits = jnp.finfo(curvature.dtype)
-    norms = jnp.sqrt(design.gram_diagonal(curvature))
-    floor = min(float(limits.eps) ** 2, 1e-17)
-    shifted = jnp.where(as_given, 0, design.scaling.displacement() * norms[0])
-    return norms, limits.eps * (norms + shifted) + floor
+    limits = jnp.finfo(squares.dtype)
+    norms = jnp.sqrt(squares)
+    own = limits.eps * norms + min(float(limits.eps) ** 2, 1e-17)
+    return norms, own, own + limits.eps * design.scaling.displacement() * norms[0]
 
 
 def is_redundant(inverse_root: Array, rounding: Array) -> Array:
@@ -124,27 +129,28 @@ def is_redundant(inverse_root: Array, rounding: Array) -> Array:
 
 
 def factorize(
-    design: Design,
-    curvature: Array,
-    ridge: Array,
-    basis: Array | None = None,
-    *,
-    as_given: bool = False,
+    design: Design, curvature: Array, ridge: Array, basis: Array | None = None
 ) -> tuple[Array, Array]:
     """R, and which columns are redundant. A `basis` from a similar H saves work."""
-    _, rounding = column_rounding(design, curvature, as_given=as_given)
+    if basis is None:
+        gram, basis = design.gram(curvature), jnp.eye(len(ridge), dtype=ridge.dtype)
+        squares = _diagonal(gram)
+    else:
+        gram, squares = design.in_basis(basis).gram(curvature), design.gram_diagonal(curvature)
+    _, rounding, as_stored = column_rounding(design, squares)
 
-    def improve(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        basis, _, count = carry
-        matrix = design.in_basis(basis).gram(curvature) + ridge_in_basis(basis, ridge + rounding**2)
-        _, trusted = try_whitener(matrix)
-        basis = next_basis(basis, matrix, trusted, matrix.dtype)
-        return basis, trusted | jnp.isnan(basis).any(), count + 1
+    def attempt(basis: Array, gram: Array, count: Array) -> _Trial:
+        matrix = gram + ridge_in_basis(basis, ridge + rounding**2)
+        return _Trial(basis, matrix, *try_whitener(matrix), count)
 
-    basis = jnp.eye(design.scaling.size, dtype=ridge.dtype) if basis is None else basis
-    inverse_root, *_ = lax.while_loop(
-        lambda carry: ~carry[1] & (carry[2] < _MAX_BASES),
+    def improve(last: _Trial) -> _Trial:
+        basis = next_basis(last.basis, last.matrix, jnp.array(False), gram.dtype)
+        return attempt(basis, design.in_basis(basis).gram(curvature), last.count + 1)
+
+    last = lax.while_loop(
+        lambda last: ~last.trusted & ~jnp.isnan(last.basis).any() & (last.count < _MAX_BASES),
         improve,
-        varying_like((basis, jnp.array(False), jnp.int32(0)), rounding, ridge),
+        varying_like(attempt(basis, gram, jnp.int32(1)), rounding, ridge),
     )
-    return inverse_root, is_redundant(inverse_root, rounding)
+    inverse_root = matmul(last.whiten, last.basis)
+    return inverse_root, is_redundant(inverse_root, as_stored)

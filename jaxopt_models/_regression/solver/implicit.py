@@ -107,24 +107,30 @@ def _balanced(optimum: Optimum, inputs: Inputs) -> Optimum:
     return dataclasses.replace(optimum, found=found._replace(ratio=ratio, mean=mean))
 
 
-def _identity_parameters(optimum: Optimum, inputs: Inputs) -> Array:
-    """`_root` for shifted columns: a mean held at 0 magnifies the rounding of a large column."""
-    (data, penalty), (found, ratio, mean) = inputs, optimum.found
-    center = optimum.scaling.center
-    # The solver has z and μ only for weighted rows. The others matter to derivatives in weights.
-    rows, usable = usable_rows(optimum.model.family, found[1:], found[0], lax.stop_gradient(data))
+def _with_all_rows(optimum: Optimum, data: Data) -> Optimum:
+    """The solver has z and μ only for weighted rows. The others matter to derivatives in weights."""
+    found, ratio, mean = optimum.found
+    rows, usable = usable_rows(optimum.model.family, found[1:], found[0], data)
     eta, live = matmul(rows.X, found[1:]) + found[0] + rows.row_offsets(), rows.row_weights() > 0
     spare = jnp.where(usable & (eta > 0), eta, 1)
-    shifted = Unknowns(
-        found.at[0].add(matmul(center, found[1:])),
-        *select(live, (ratio, mean), (rows.y / spare, spare)),
-    )
-    scaling = dataclasses.replace(optimum.scaling, center=jnp.zeros_like(center))
-    optimum = dataclasses.replace(optimum, found=shifted, scaling=scaling)
+    unknowns = Unknowns(found, *select(live, (ratio, mean), (rows.y / spare, spare)))
+    return dataclasses.replace(optimum, found=unknowns)
+
+
+def _changes(optimum: Optimum, data: Data, penalty: Penalty) -> tuple[Array, Array]:
+    """Zeros with the derivatives of the parameters, and of the log-likelihood."""
+    family, center = optimum.model.family, optimum.scaling.center
     inputs = data._replace(X=data.X - center[None]), penalty
-    moved = _root(_balanced(optimum, lax.stop_gradient(inputs)), inputs)
-    change = moved.parameters - shifted.parameters
-    return found + change.at[0].add(-matmul(center, change[1:]))
+    if isinstance(family, PoissonIdentity):
+        fixed = lax.stop_gradient(inputs)
+        optimum = _balanced(_with_all_rows(optimum, fixed[0]), fixed)
+    moved = _root(optimum, inputs).parameters
+    change = moved - optimum.found.parameters
+    value = log_likelihood(family, moved[1:], moved[0], inputs[0])
+    return (
+        change.at[0].add(-matmul(center, change[1:])),
+        jnp.where(jnp.isfinite(value), value - lax.stop_gradient(value), 0),
+    )
 
 
 @jax.custom_jvp
@@ -155,14 +161,9 @@ def _(model: Model, _fall_back: bool, primals: Any, tangents: Any) -> tuple[Solu
     def attach(inputs: Inputs) -> Solution:
         inputs = varying_like(inputs, solution)
         inputs = jax.tree.map(functools.partial(gate, solution.code == Status.SOLVED), inputs)
-        if isinstance(model.family, PoissonIdentity):
-            parameters = _identity_parameters(optimum, inputs)
-        else:
-            parameters = _root(optimum, inputs).parameters
-        value = log_likelihood(model.family, parameters[1:], parameters[0], inputs[0])
-        value = jnp.where(jnp.isfinite(value), value - lax.stop_gradient(value), 0)
+        change, value = _changes(optimum, *inputs)
         return solution._replace(
-            parameters=parameters,
+            parameters=solution.parameters + change,
             log_likelihood=solution.log_likelihood + value,
             optimum=None,
         )

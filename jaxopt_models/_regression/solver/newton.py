@@ -141,10 +141,9 @@ def _pause(rule: Any, problem: Problem, run: Run) -> Run:
     failure = jnp.where(state.steps == 0, Status.RANK_DEFICIENT, Status.SEPARATED)
     code = first_status((open_.any(), failure), default=state.code)
 
-    # Firth's steps do not look for a floor that holds them back, and would stop short.
-    as_given = isinstance(rule, Firth) & ~test.active
-    curvature = _curvature(rule, problem, state, test)
-    norms, rounding = hessian.column_rounding(problem.design, curvature, as_given=as_given)
+    squares = problem.design.gram_diagonal(_curvature(rule, problem, state, test))
+    norms, own, as_stored = hessian.column_rounding(problem.design, squares)
+    rounding = jnp.where(test.active, as_stored, own)
     ridge = jnp.where(test.active, test.ridge, problem.penalty.l2) + _floor(problem, rounding)
     # A test's matrix is nothing like a step's, so neither can use the other's basis.
     identity = jnp.eye(len(ridge), dtype=dtype)

@@ -43,7 +43,11 @@ def _sums(pulls: Array, X: Array) -> Array:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Optimum:
-    """A solution, and what is constant near it."""
+    """A solution, and what is constant near it.
+
+    Its unknowns, and the data that it is given, are those of X − center. In a sum over a column
+    far from 0, the intercept's share would cancel, and take the digits with it.
+    """
 
     model: Model
     found: Unknowns
@@ -70,7 +74,8 @@ class Optimum:
         else:
             slope = 1 - unknowns.ratio
         if self.fisher is not None:
-            Z = matmul(self.fisher, self.scaling.columns(data.X, jnp.ones(len(eta), bool)))
+            columns = self.scaling.for_shifted().columns(data.X, jnp.ones(len(eta), bool))
+            Z = matmul(self.fisher, columns)
             spread = Z * solve(matmul(Z * (weights * variance)[None], Z.T), Z)
             slope += variance * spread.sum(0) * (slope + data.y - 0.5)
         return _sums(weights * slope, data.X).at[1:].add(penalty.l2 * unknowns.parameters[1:])
@@ -105,8 +110,9 @@ class Optimum:
             rows = self._rows(found, data)[0]
             pulls = rows.row_weights() * (rhs.ratio - ratio * rhs.mean) / mean
             force += jnp.where(free, _sums(pulls, rows.X), 0)
-        (standard,) = jax.linear_transpose(self.scaling.restore, self.inverse_root[0])(force)
-        change = self.scaling.restore(Factor(self.inverse_root).solve(standard))
+        restore = self.scaling.for_shifted().restore
+        (standard,) = jax.linear_transpose(restore, self.inverse_root[0])(force)
+        change = restore(Factor(self.inverse_root).solve(standard))
         change = jnp.where(free, change / self.scaling.mean_weight, 0)
         parameters = jnp.where(free, change, force)
         if ratio is None:

@@ -17,7 +17,7 @@ from jaxopt_models._regression.solver.optimality import Optimum, Unknowns
 from jaxopt_models._regression.solver.sampled import Start
 from jaxopt_models._regression.units.blocks import is_large
 from jaxopt_models._regression.units.problem import Problem, standardize
-from jaxopt_models._regression.units.scaling import column_ranges, find_scaling
+from jaxopt_models._regression.units.scaling import Scaling, column_ranges, find_scaling
 from jaxopt_models._status import Status, first_failure, first_status
 
 
@@ -32,30 +32,35 @@ class Solution(NamedTuple):
     hessian: Array | None  # for the next `Start`, if this one had one
 
 
-def _lift_intercept(problem: Problem, parameters: Array) -> Array:
+def _lift_intercept(problem: Problem, scaling: Scaling, parameters: Array) -> Array:
     """Raise the intercept by rounding error, so that a mean of 0 does not evaluate below 0."""
-    design, scaling = problem.design, problem.design.scaling
     beta = scaling.standard(parameters)
     magnitude = problem.magnitude(beta) + 2 * (scaling.displacement() * jnp.abs(beta)).sum()
     shortfall = jnp.finfo(beta.dtype).eps * magnitude - problem.predictor(beta)
-    return parameters.at[0].add(shortfall.max(where=design.live, initial=0))
+    return parameters.at[0].add(shortfall.max(where=problem.design.live, initial=0))
 
 
 def _restored(
-    model: Model, problem: Problem, penalty: Penalty, beta: Array, rows: Any
-) -> tuple[Unknowns, Array]:
-    """A rule's last state in the user's units, and whether a mean is held at 0."""
-    parameters = problem.design.scaling.restore_within(beta, penalty)
+    model: Model, problem: Problem, scaling: Scaling, penalty: Penalty, beta: Array, rows: Any
+) -> Unknowns:
+    """A rule's last state, in the units that `scaling` restores."""
+    parameters = scaling.restore_within(beta, penalty)
     if not isinstance(model.family, PoissonIdentity):
-        return Unknowns(parameters), jnp.array(False)
-    held = (problem.y == 0) & (rows.ratio * problem.mean_count() > rows.mean)
-    parameters = _lift_intercept(problem, parameters) if model.intercept else parameters
-    return Unknowns(parameters, rows.ratio, rows.mean), held.any()
+        return Unknowns(parameters)
+    parameters = _lift_intercept(problem, scaling, parameters) if model.intercept else parameters
+    return Unknowns(parameters, rows.ratio, rows.mean)
 
 
-def _optimum(model: Model, problem: Problem, run: newton.Run, found: Unknowns) -> Optimum:
+def _has_zero_mean(model: Model, problem: Problem, rows: Any) -> Array:
+    if not isinstance(model.family, PoissonIdentity):
+        return jnp.array(False)
+    return ((problem.y == 0) & (rows.ratio * problem.mean_count() > rows.mean)).any()
+
+
+def _optimum(model: Model, problem: Problem, penalty: Penalty, run: newton.Run) -> Optimum:
     (beta, rows, *_), rule, scaling = run.last, newton.rule_for(model), problem.design.scaling
     smooth = problem.penalty.is_smooth
+    found = _restored(model, problem, scaling.for_shifted(), penalty, beta, rows)
     if isinstance(rule, LineSearch) and smooth:
         # The last Hessian is one tiny step old, which iterative refinement mends.
         return Optimum(model, found, scaling, run.inverse_root(), None)
@@ -85,12 +90,13 @@ def _by_newton(
     problem, guess, code = _in_standard_units(model, data, penalty, start, code)
     run = newton.minimize(model, problem, guess, code)
     beta, rows, code, steps, *_ = run.last
-    found, has_zero_mean = _restored(model, problem, penalty, beta, rows)
+    found = _restored(model, problem, problem.design.scaling, penalty, beta, rows)
+    has_zero_mean = _has_zero_mean(model, problem, rows)
     # In the limit, separated rows are fitted exactly.
     counted = jnp.where((code != Status.SEPARATED) | run.test.rows, data.row_weights(), 0)
     eta = newton.rule_for(model).predictor(rows)
     value = total_log_density(model.family, eta, data._replace(weights=counted))
-    optimum = _optimum(model, problem, run, found) if linearize else None
+    optimum = _optimum(model, problem, penalty, run) if linearize else None
     return Solution(
         found.parameters, run.divergence, value, code, steps, has_zero_mean, optimum, start.hessian
     )
@@ -117,7 +123,8 @@ def _by_sampling(
         slope, curvature = model.family.slope_and_curvature(eta, problem.y)
         root, _ = problem.free_root(problem.weights * curvature, problem.penalty.is_free(beta))
         rows = (1 - slope, eta) if isinstance(model.family, PoissonIdentity) else ()
-        optimum = Optimum(model, Unknowns(parameters, *rows), scaling, root, None)
+        found = Unknowns(scaling.for_shifted().restore_within(beta, penalty), *rows)
+        optimum = Optimum(model, found, scaling, root, None)
     passed_on = None if start.hessian is None else hessian
     return _attempted(parameters, value, solved, steps, optimum, passed_on)
 
@@ -130,15 +137,16 @@ def _by_working_set(
     tall = suits_sampling(model, data, start.hessian is not None)
     sizes = working_set.compiled_sizes(model, len(data.y), scaling.size, tall)
     last, solved = working_set.minimize(model, problem, guess, code == Status.SOLVED, sizes)
-    found, has_zero_mean = _restored(model, problem, penalty, last.beta, last.rows)
+    parameters = _restored(model, problem, scaling, penalty, last.beta, last.rows).parameters
     optimum = None
     if linearize:
         free = problem.penalty.is_free(last.beta) & solved
         root = working_set.free_root(problem, rule.curvature(problem, last.rows), free, sizes)
+        found = _restored(model, problem, scaling.for_shifted(), penalty, last.beta, last.rows)
         optimum = Optimum(model, found, scaling, root, None)
     value = total_log_density(model.family, rule.predictor(last.rows), data)
-    solution = _attempted(found.parameters, value, solved, last.steps, optimum, start.hessian)
-    return solution._replace(has_zero_mean=has_zero_mean)
+    solution = _attempted(parameters, value, solved, last.steps, optimum, start.hessian)
+    return solution._replace(has_zero_mean=_has_zero_mean(model, problem, last.rows))
 
 
 def _by_conjugate_gradients(
@@ -151,7 +159,7 @@ def _by_conjugate_gradients(
     parameters, optimum = scaling.restore(beta), None
     if linearize:
         root = conjugate.inverse_root(problem, rule.curvature(problem, rows))
-        optimum = Optimum(model, Unknowns(parameters), scaling, root, None)
+        optimum = Optimum(model, Unknowns(scaling.for_shifted().restore(beta)), scaling, root, None)
     value = total_log_density(model.family, rows.eta, data)
     return _attempted(parameters, value, solved, steps, optimum, start.hessian)
 

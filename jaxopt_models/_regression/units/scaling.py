@@ -44,6 +44,10 @@ class Scaling:
         columns = (X.T - self.center[:, None]) * (1 / self.scale)[:, None]
         return jnp.where(live[None], self._pad(columns, 1), 0)
 
+    def for_shifted(self) -> "Scaling":
+        """The same for X − center."""
+        return dataclasses.replace(self, center=jnp.zeros_like(self.center))
+
     def displacement(self) -> Array:
         """How far each standard column was moved. Its rounding error is eps times that, too."""
         return self._pad(jnp.abs(self.center) / self.scale, 0)

@@ -41,7 +41,7 @@ class _Trial(NamedTuple):
     matrix: Array  # H in it
     whiten: Array
     trusted: Array
-    count: Array
+    number: Array
 
 
 @jax.custom_batching.custom_vmap
@@ -139,16 +139,16 @@ def factorize(
         gram, squares = design.in_basis(basis).gram(curvature), design.gram_diagonal(curvature)
     _, rounding, as_stored = column_rounding(design, squares)
 
-    def attempt(basis: Array, gram: Array, count: Array) -> _Trial:
+    def attempt(basis: Array, gram: Array, number: Array) -> _Trial:
         matrix = gram + ridge_in_basis(basis, ridge + rounding**2)
-        return _Trial(basis, matrix, *try_whitener(matrix), count)
+        return _Trial(basis, matrix, *try_whitener(matrix), number)
 
     def improve(last: _Trial) -> _Trial:
         basis = next_basis(last.basis, last.matrix, jnp.array(False), gram.dtype)
-        return attempt(basis, design.in_basis(basis).gram(curvature), last.count + 1)
+        return attempt(basis, design.in_basis(basis).gram(curvature), last.number + 1)
 
     last = lax.while_loop(
-        lambda last: ~last.trusted & ~jnp.isnan(last.basis).any() & (last.count < _MAX_BASES),
+        lambda last: ~last.trusted & ~jnp.isnan(last.basis).any() & (last.number < _MAX_BASES),
         improve,
         varying_like(attempt(basis, gram, jnp.int32(1)), rounding, ridge),
     )

@@ -108,7 +108,7 @@ def _balanced(optimum: Optimum, inputs: Inputs) -> Optimum:
 
 
 def _with_all_rows(optimum: Optimum, data: Data) -> Optimum:
-    """The solver has z and μ only for weighted rows. The others matter to derivatives in weights."""
+    """The solver has z and μ only for weighted rows. Derivatives in weights need the others."""
     found, ratio, mean = optimum.found
     rows, usable = usable_rows(optimum.model.family, found[1:], found[0], data)
     eta, live = matmul(rows.X, found[1:]) + found[0] + rows.row_offsets(), rows.row_weights() > 0

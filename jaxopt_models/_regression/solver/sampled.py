@@ -5,12 +5,9 @@ sampled Hessian cuts the error by about √(n / s) a step. If it does less, the 
 which that fails too (separation, a boundary, near collinearity) are left to the Newton core.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxopt_models._arrays import matmul
@@ -22,23 +19,21 @@ from jaxopt_models._regression.reading.penalty import Penalty
 from jaxopt_models._regression.solver import quasi_newton
 from jaxopt_models._regression.solver.active_set import Matrix, constrained_step
 from jaxopt_models._regression.solver.line_search import null_level
-from jaxopt_models._regression.solver.subsets import Ranking, in_use, on_subset
-from jaxopt_models._regression.units.blocks import (
-    Block,
-    block_size,
-    reduce_blocks,
-    stays_in_cache,
-    take,
-    take_rows,
+from jaxopt_models._regression.solver.passes import (
+    from_all_rows,
+    from_samples,
+    row_pulls,
+    sample,
+    sample_count,
 )
-from jaxopt_models._regression.units.design import StandardBlock, UnshiftedBlock
+from jaxopt_models._regression.solver.subsets import Ranking, in_use, on_subset
+from jaxopt_models._regression.units.design import StandardBlock
 from jaxopt_models._regression.units.scaling import (
     Scaling,
     block_ranges,
     column_ranges,
     find_scaling,
 )
-from jaxopt_models._shards import part_count
 
 # Gradients come from an eighth of the sample, then from the sample, then from all the rows.
 _ROUGH, _SAMPLED, _EXACT = range(3)
@@ -85,81 +80,6 @@ class _State(NamedTuple):
     setbacks: Array
     trials: Array
     solved: Array
-
-
-def _sample_count(data: Data) -> int:
-    rows, columns = data.X.shape
-    most = part_count(data.X) * block_size(data.X, for_products=True)
-    return -(-rows // min(most, max(rows // 16, 200 * (columns + 1))))
-
-
-def _sample(data: Data, number: Array | int) -> Data:
-    """One row from each of many even strata. All the samples together hold every row once."""
-    parts, count = part_count(data.X), _sample_count(data)
-    rows = len(data.y) // parts
-    stratum = jnp.arange(-(-rows // count), dtype=jnp.uint32)
-    # The jitter keeps periodic data from fooling it.
-    jitter = (stratum * np.uint32(2654435769) >> 8).astype(jnp.int32)
-    index = stratum.astype(jnp.int32) * count + (jitter + number) % count
-    inside, index = index < rows, jnp.minimum(index, rows - 1)
-    sample = jax.tree.map(lambda a: take(a, index, parts), data._replace(X=None))
-    weights = jnp.where(jnp.tile(inside, parts), sample.row_weights(), 0)
-    return sample._replace(X=take_rows(data.X, index), weights=weights).weighted_rows()
-
-
-def _pulls(family: Family, eta: Array, rows: Data) -> tuple[Array, Array]:
-    """The rows' weighted slopes and curvatures."""
-    terms = family.slope_and_curvature(eta, rows.y)
-    return jax.tree.map(lambda a: jnp.where(rows.weights > 0, rows.weights * a, 0), terms)
-
-
-def _from_samples(
-    pulls: Callable[..., Any], data: Data, scaling: Scaling, beta: Array, samples: Array
-) -> tuple[Array, Array]:
-    """Estimates of the gradient and the Hessian."""
-    share = samples.astype(beta.dtype) / _sample_count(data) * scaling.mean_weight
-
-    def add(number: Array, total: tuple[Array, Array]) -> tuple[Array, Array]:
-        rows = _sample(data, number)
-        block = StandardBlock(rows.X, rows.weights > 0, scaling)
-        slope, curvature = pulls(block.predictor(beta) + rows.row_offsets(), rows)
-        # Rounding to float32 is far finer than the error of sampling.
-        return (
-            total[0] + block.join(block.sums(slope / share), scaling),
-            total[1] + block.gram(curvature / share, jnp.float32),
-        )
-
-    zeros = 0 * beta, jnp.zeros((len(beta), len(beta)), jnp.float32)
-    return lax.fori_loop(jnp.int32(0), samples, add, varying_like(zeros, data, beta))
-
-
-def _from_all_rows(
-    fn: Callable[..., Any], data: Data, scaling: Scaling, beta: Array, skip: Array
-) -> Any:
-    """The sum of `fn(block, η, rows)`, which gives the block's `sums` and a scalar."""
-    zero = jnp.zeros((), beta.dtype)
-    zeros = (zero, jnp.zeros_like(scaling.scale)), zero
-
-    def term(new: Array, X: Block, rows: Data) -> Any:
-        block = StandardBlock(X, None if rows.weights is None else rows.weights > 0, scaling)
-        rows = rows._replace(weights=jnp.where(new, rows.row_weights(), 0))
-        return fn(block, block.predictor(beta) + rows.row_offsets(), rows)
-
-    def by_blocks(skip: Array) -> Any:
-        size, vectors = block_size(data.X, for_products=False), data._replace(X=None)
-        return reduce_blocks(term, varying_like(zeros, beta), data.X, vectors, size, skip=skip)
-
-    if not stays_in_cache(data.X):
-        return by_blocks(skip)
-    whole, rows = UnshiftedBlock(data.X, scaling), data._replace(weights=data.row_weights())
-
-    def at_once(_: Any) -> Any:
-        return fn(whole, whole.predictor(beta) + rows.row_offsets(), rows)
-
-    total = when(~skip & whole.is_accurate(), at_once, zeros, data, beta)
-    # A masked row may hold NaN.
-    skip |= whole.is_accurate() & jnp.isfinite(total[0][1]).all()
-    return select(skip, total, by_blocks(skip))
 
 
 def _with_secant(hessian: Array, step: Array, change: Array) -> Array:
@@ -228,23 +148,27 @@ def _start(model: Model, head: Data, scaling: Scaling, penalty: Penalty, count: 
 
 
 def _by_gradients(
-    family: Family, data: Data, scaling: Scaling, ridge: Array, beta: Array, *stopping: Any
+    family: Family,
+    data: Data,
+    head: Data,
+    scaling: Scaling,
+    ridge: Array,
+    beta: Array,
+    *stopping: Any,
 ) -> tuple[Array, Array]:
-    """`quasi_newton.approach` from β."""
+    """`quasi_newton.approach` from β. `head` is a sample of the data."""
 
     def row_sums(block: StandardBlock, eta: Array, rows: Data) -> tuple[Any, Array]:
-        densities = jnp.where(rows.weights > 0, rows.weights * family.log_density(eta, rows.y), 0)
-        return block.sums(_pulls(family, eta, rows)[0]), densities.sum()
+        return block.sums(row_pulls(family, eta, rows)[0]), total_log_density(family, eta, rows)
 
     def loss_and_gradient(beta: Array) -> tuple[Array, Array]:
-        sums, value = _from_all_rows(row_sums, data, scaling, beta, jnp.array(False))
+        sums, value = from_all_rows(row_sums, data, scaling, beta, jnp.array(False))
         gradient = StandardBlock.join(sums, scaling) / scaling.mean_weight + ridge * beta
         return matmul(ridge, beta**2) / 2 - value / scaling.mean_weight, gradient
 
-    head = _sample(data, 0)
     block = StandardBlock(head.X, head.weights > 0, scaling)
-    _, curvature = _pulls(family, block.predictor(beta) + head.row_offsets(), head)
-    curvature *= _sample_count(data) / scaling.mean_weight
+    _, curvature = row_pulls(family, block.predictor(beta) + head.row_offsets(), head)
+    curvature *= sample_count(data) / scaling.mean_weight
     moments = block.join(block.sums(curvature), scaling), block.gram_diagonal(curvature)
     whitening = quasi_newton.Whitening.of(*moments, ridge, scaling.intercept)
     return quasi_newton.approach(loss_and_gradient, beta, whitening, *stopping)
@@ -252,8 +176,8 @@ def _by_gradients(
 
 def minimize(model: Model, data: Data, penalty: Penalty, start: Start, wanted: Array) -> Attempt:
     family, identity = model.family, isinstance(model.family, PoissonIdentity)
-    rows, dtype, head = len(data.y), data.y.dtype, _sample(data, 0)
-    eps, all_samples = float(jnp.finfo(dtype).eps), _sample_count(data)
+    rows, dtype, head = len(data.y), data.y.dtype, sample(data, 0)
+    eps, all_samples = float(jnp.finfo(dtype).eps), sample_count(data)
     # A rate that shows a Hessian to be out of date, whatever the error of sampling.
     stale = 0.05 + 3 * (data.X.shape[1] / rows) ** 0.5 if start.hessian is not None else 1
     tolerance = min(eps**0.5, 1e-5)
@@ -269,7 +193,7 @@ def minimize(model: Model, data: Data, penalty: Penalty, start: Start, wanted: A
         """The gradient, the log-likelihood, the Hessian and whether that can be used."""
 
         def pulls(eta: Array, rows: Data) -> tuple[Array, Array]:
-            usual = _pulls(family, eta, rows)
+            usual = row_pulls(family, eta, rows)
             if not identity:
                 return usual
             # A first step of least squares needs no feasible start.
@@ -278,7 +202,7 @@ def minimize(model: Model, data: Data, penalty: Penalty, start: Start, wanted: A
 
         def refresh(_: Any) -> tuple[Array, Array, Array]:
             samples = jnp.where(state.stage == _ROUGH, -(-state.samples // 8), state.samples)
-            gradient, hessian = _from_samples(pulls, data, scaling, beta, samples)
+            gradient, hessian = from_samples(pulls, data, scaling, beta, samples)
             hessian = hessian.astype(dtype) + jnp.diag(penalty.l2)
             return gradient, hessian, _is_definite(hessian, penalty, 0 * beta)
 
@@ -290,13 +214,13 @@ def minimize(model: Model, data: Data, penalty: Penalty, start: Start, wanted: A
                     family, jnp.where(identity & (eta < margin), jnp.nan, eta), rows
                 )
 
-            sums = block.sums(_pulls(family, eta, rows)[0])
+            sums = block.sums(row_pulls(family, eta, rows)[0])
             return sums, lax.cond(any_member(state.closing), value, lambda: 0 * sums[0])
 
         kept = beta, state.proposal.hessian, jnp.array(True)
         estimate, hessian, trusted = when(state.refresh, refresh, kept, data)
         exact = state.stage == _EXACT
-        sums, value = _from_all_rows(row_sums, data, scaling, beta, ~exact)
+        sums, value = from_all_rows(row_sums, data, scaling, beta, ~exact)
         gradient = StandardBlock.join(sums, scaling) / scaling.mean_weight
         return jnp.where(exact, gradient, estimate) + penalty.l2 * beta, value, hessian, trusted
 
@@ -377,7 +301,9 @@ def minimize(model: Model, data: Data, penalty: Penalty, start: Start, wanted: A
     costly = len(beta) >= 128 and rows <= len(beta) ** 2 // 4
     if costly and penalty.is_smooth and not identity and start.hessian is None:
         trials = jnp.where(wanted & ~warm, jnp.int32(min(max(len(beta) // 12, 30), 100)), 0)
-        near, arrived = _by_gradients(family, data, scaling, penalty.l2, beta, tolerance, trials)
+        near, arrived = _by_gradients(
+            family, data, head, scaling, penalty.l2, beta, tolerance, trials
+        )
         target, warm = jnp.where(warm, target, near), jnp.array(True)
         # All that is left is to show that the optimum is unique, and as near as it seems.
         samples = jnp.where(arrived, min(-(-3 * len(beta) // len(head.y)), all_samples), samples)

@@ -1,6 +1,7 @@
 """Settings and fixtures for the tests and the docstring examples."""
 
 import os
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -13,7 +14,8 @@ from hypothesis import settings
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # Most of the suite's time is compiling, which these cut to a third. Set XLA_FLAGS= to do without.
 older_emitters = " --xla_cpu_use_fusion_emitters=false" * (jax.__version_info__ < (0, 11))
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0" + older_emitters)
+quick = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+os.environ.setdefault("XLA_FLAGS", quick + older_emitters)
 os.environ["MPLBACKEND"] = "agg"
 jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_numpy_dtype_promotion", "strict")
@@ -52,6 +54,12 @@ def sharded():
     mesh = jax.sharding.Mesh(jax.devices()[:2], "batch")
     spec = jax.P("batch")
     return lambda fn: jax.jit(jax.shard_map(jax.vmap(fn), mesh=mesh, in_specs=spec, out_specs=spec))
+
+
+@pytest.fixture
+def optimized():
+    """`jax.jit` with XLA's optimisations, for a test that runs for longer than it compiles."""
+    return partial(jax.jit, compiler_options={"xla_backend_optimization_level": 3})
 
 
 @pytest.fixture

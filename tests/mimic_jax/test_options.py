@@ -24,14 +24,14 @@ SPACE = mj.Binary(20)
     ],
     ids=["four peaks", "flip-flop", "traps"],
 )
-def test_the_defaults_find_disguised_optima(problem, model, median):
+def test_the_defaults_find_disguised_optima(problem, model, median, optimized):
     def solve(key):
         disguise, key = jax.random.split(key)
         fitness = mj.problems.Disguised(problem, disguise)
         options = {"model": model, "target": problem.optimum, "max_evaluations": 300_000}
         return mj.maximize(fitness, problem.space, key, **options), fitness.order
 
-    runs, order = jax.jit(jax.vmap(solve))(jax.random.split(KEY, 11))
+    runs, order = optimized(jax.vmap(solve))(jax.random.split(KEY, 11))
     assert (runs.status == mj.Status.TARGET_REACHED).sum() >= 10
     assert np.median(runs.evaluations) <= median
     at_best = jax.vmap(lambda run: run.distribution.log_prob(run.best))(runs)
@@ -45,14 +45,15 @@ def test_the_defaults_find_disguised_optima(problem, model, median):
         assert (blocks == blocks[:, :1]).all(1).mean() > 0.8
 
 
-def test_counting_crosses_a_plateau_that_a_threshold_does_not():
+def test_counting_crosses_a_plateau_that_a_threshold_does_not(optimized):
     problem = mj.problems.ContinuousPeaks(60, 6)
     options = {"population_size": 500, "max_evaluations": 60_000, "target": problem.optimum}
 
     def solved(selection):
-        runs = jax.vmap(
-            lambda key: mj.maximize(problem, problem.space, key, selection=selection, **options)
-        )(jax.random.split(KEY, 12))
+        def solve(key):
+            return mj.maximize(problem, problem.space, key, selection=selection, **options)
+
+        runs = optimized(jax.vmap(solve))(jax.random.split(KEY, 12))
         return (runs.status == mj.Status.TARGET_REACHED).sum()
 
     assert solved("count") >= 10

@@ -19,10 +19,10 @@ def run(key=KEY, fitness=ONE_MAX, optimize=mj.maximize, **options):
 
 
 @pytest.mark.parametrize("model", [mj.Tree(), mj.Chain()])
-def test_solves_four_peaks(model):
+def test_solves_four_peaks(model, optimized):
     problem = mj.problems.FourPeaks(40, threshold=4)
     options = {"model": model, "population_size": 1000, "max_generations": 60}
-    solve = jax.jit(jax.vmap(lambda key: mj.maximize(problem, problem.space, key, **options)))
+    solve = optimized(jax.vmap(lambda key: mj.maximize(problem, problem.space, key, **options)))
     results = solve(jax.random.split(KEY, 64))
     assert (results.best_fitness == 75).sum() >= 58
     np.testing.assert_array_equal(problem(results.best), results.best_fitness)

@@ -9,7 +9,7 @@ from scipy import signal, special
 
 import jaxopt_models as jm
 from jaxopt_models._regression.families import family_of
-from jaxopt_models._regression.solver import conjugate
+from jaxopt_models._regression.solver.wide import WideInverse
 from jaxopt_models._regression.task import as_task, run
 from jaxopt_models._regression.units.problem import standardize
 from jaxopt_models._regression.units.scaling import Scaling
@@ -160,21 +160,61 @@ def test_a_wide_ridge_keeps_its_diagnoses_and_its_gradients():
     np.testing.assert_allclose(slopes[0], (-np.linalg.inv(hessian)[-2] * beta)[:-1], atol=1e-5)
 
 
-def test_the_root_for_a_wide_ridges_derivatives_is_accurate_however_weak_it_is():
+@pytest.mark.parametrize("seed", range(4))
+def test_an_elastic_net_that_uses_far_more_columns_than_there_are_rows(seed, dtype):
+    (X, y, top), rng = draw("log", (20, 256), seed), np.random.default_rng(seed)
+    X[:, 5], X[:, 6] = X[:, -1], 3.0
+    l1, l2 = np.full(256, top / 300), rng.uniform(10, 90, 256)
+    l1[:seed] = l2[:seed] = 0
+    options = {"l1": l1, "l2": l2, "lower": -0.01 if seed % 2 else -np.inf}
+    fit = attempt("log", X, y, **options)
+    assert fit.ok
+    assert np.count_nonzero(fit.coef) > 3 * len(y)
+    options["lower"] = dtype(options["lower"])
+    assert violation("log", fit, X, y, **options) < (1e-3 if dtype is np.float32 else 1e-7)
+
+
+def test_the_inverse_for_a_wide_ridges_derivatives_is_accurate_however_weak_it_is(dtype):
     X, y, _ = draw("log", (40, 256))
-    design, curvature = np.column_stack([np.ones(40), X]), np.linspace(0, 1, 40, dtype=np.float32)
+    design, curvature = np.column_stack([np.ones(40), X]), np.linspace(0, 1, 40, dtype=dtype)
+    answer = np.random.default_rng(0).normal(size=40) @ design
 
     @jax.jit
-    def root(l2):
+    def solve(l2, vector):
         task = as_task(family_of("log"), X, y, l2=l2)[0]
         problem = standardize(task.data, task.penalty, Scaling.none(l2))
-        return conjugate.inverse_root(problem, curvature)
+        inverse = WideInverse.of(problem, curvature, jax.numpy.ones(257, bool))
+        return inverse.solve(vector)
 
     for strength in 1, 1e-2, 1e-6:
-        l2 = np.float32(strength) * (np.arange(256) > 2)
-        R = np.asarray(root(l2), float)
+        l2 = dtype(strength) * (np.arange(256) > 2)
         hessian = design.T * curvature @ design + np.diag(np.append(0, l2))
-        assert np.linalg.norm(R @ hessian @ R.T - np.eye(257), 2) < 0.03
+        error = np.asarray(solve(l2, hessian @ answer)) - answer
+        fitted = np.sqrt(curvature) * (design @ error)
+        assert fitted @ fitted + l2 @ error[1:] ** 2 < 1e-5 * answer @ hessian @ answer
+
+
+def test_a_wide_gradient_keeps_no_matrix_of_columns_by_columns():
+    X, y, _ = draw("log", (20, 1000))
+
+    def kept(X):
+        return jax.vjp(lambda X: jm.fit_poisson(X, y, link="log", l2=1.0).coef, X)[1]
+
+    assert max(leaf.size for leaf in jax.tree.leaves(jax.eval_shape(kept, X))) < 2 * X.size
+
+
+@pytest.mark.parametrize("shape", [(40, 256), (3000, 24)])
+def test_copies_of_columns_change_no_derivative_of_a_lassos_predictions(shape, x64):
+    def predicted(y, l1, X):
+        return jm.fit_poisson(X, y, link="log", l1=l1).predict(X[:5]).sum()
+
+    gradient = jax.jit(jax.grad(predicted, (0, 1)))
+    for seed in range(12):
+        X, y, top = draw("log", shape, seed)
+        without, copies = X * (np.arange(shape[1]) >= 4), X.copy()
+        copies[:, :4] = X[:, -4:] * [1, -1, 1, -1] + [0, 0, 1, 1]
+        found, expected = (np.hstack(gradient(y, top / 8, matrix)) for matrix in (copies, without))
+        np.testing.assert_allclose(found, expected, atol=1e-6, equal_nan=False)
 
 
 def broad(link, kind):

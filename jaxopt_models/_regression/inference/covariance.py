@@ -112,7 +112,8 @@ def wald(fit: Fit, rows: Data, clusters: Array | None, kind: str) -> Wald:
     # Separated rows add nothing in the limit. A trace of them keeps H definite.
     floor = jnp.where(separated, eps * problem.average(curvature), 0)
     curvature = problem.weights * jnp.maximum(curvature, floor)
-    root, singular = lax.stop_gradient(problem).free_root(lax.stop_gradient(curvature), free)
+    root, redundant = lax.stop_gradient(problem).free_root(lax.stop_gradient(curvature), free)
+    singular = redundant.any()
 
     shrinkage = ridge_in_basis(root, problem.penalty.l2)
     held = jnp.diag(~free).astype(eta.dtype)

@@ -4,7 +4,7 @@ It minimises  gᵀd + dᵀH d / 2 + Σ l1 |β + d|  with lower ≤ β + d ≤ up
 bounds the model is quadratic, so the method ends exactly, with exact zeros.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -23,6 +23,16 @@ class _Search(NamedTuple):
     rising: Array  # those that are to leave a kink upward
     done: Array
     moves: Array
+
+
+class Hessian(Protocol):
+    """What a step needs of H. Vectors lie along the last axis."""
+
+    def times(self, vectors: Array) -> Array: ...
+
+    def squares(self, vectors: Array) -> Array: ...
+
+    def solve(self, vector: Array, free: Array) -> Array: ...
 
 
 class Root(NamedTuple):
@@ -87,7 +97,7 @@ class Matrix(NamedTuple):
 
 
 def constrained_step(
-    hessian: Root | Matrix, gradient: Array, beta: Array, penalty: Penalty, noise: Array
+    hessian: Hessian, gradient: Array, beta: Array, penalty: Penalty, noise: Array
 ) -> tuple[Array, Array, Array]:
     """The step, where it lands, and whether it was found. `noise` is the gradient's error."""
     size, dtype = len(beta), beta.dtype

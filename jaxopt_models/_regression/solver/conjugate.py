@@ -10,8 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxopt_models._arrays import matmul
-from jaxopt_models._batching import varying_like, when
-from jaxopt_models._linalg import qr_triangle, solve_triangular
+from jaxopt_models._batching import varying_like
 from jaxopt_models._regression.solver.active_set import Matrix
 from jaxopt_models._regression.solver.hessian import whitener
 from jaxopt_models._regression.solver.line_search import LineSearch, Rows
@@ -140,30 +139,3 @@ def minimize(rule: LineSearch, problem: Problem, guess: Array | None, wanted: Ar
         step,
         varying_like(start, problem),
     )
-
-
-def inverse_root(problem: Problem, curvature: Array) -> Array:
-    """An R of the Hessian, though not a triangular one, for m n² operations in place of n³.
-
-    If L Lᵀ = I + AᵀA, then I − A (L + I)⁻ᵀ L⁻¹ Aᵀ is an R of I + A Aᵀ.
-    """
-    ridge, rows = problem.penalty.l2, len(curvature)
-
-    def factored(*_: Array) -> Array:
-        return problem.free_root(curvature, jnp.ones_like(ridge, bool))[0]
-
-    if 2 * rows > len(ridge):
-        return factored()
-    bare, whiten, basis, _ = _unpenalized(problem, curvature)
-    scale = jnp.where(ridge > 0, lax.rsqrt(ridge), 0)
-    Z = problem.design.subset(jnp.arange(len(ridge), dtype=bare.dtype)).Z
-    overlap = matmul(Z * curvature[None], basis.T)
-    A = scale[:, None] * (Z - matmul(overlap, basis)) * jnp.sqrt(curvature)[None]
-    identity = jnp.eye(rows, dtype=A.dtype)
-    upper = qr_triangle(jnp.concatenate([A, identity]))
-    upper *= jnp.sign(jnp.diag(upper))[:, None]
-    inner = solve_triangular(upper + identity, solve_triangular(upper.T, A.T, lower=True))
-    root = jnp.diag(scale) - matmul(A, inner * scale[None])
-    root = root.at[:, bare].add((-matmul(matmul(root, overlap), whiten)).at[bare].add(whiten))
-    # The subtraction loses digits as the ridge fades, and refinement restores only half of them.
-    return when((A**2).sum() > 100 / float(jnp.finfo(A.dtype).eps) ** 0.5, factored, root)

@@ -82,14 +82,18 @@ def fast_whitener(matrix: Array) -> Array:
     return _eliminate(matrix) if len(matrix) <= _SMALL else whitener(matrix)
 
 
-def try_whitener(matrix: Array) -> tuple[Array, Array]:
-    """`whitener`, and whether it is good to about four digits."""
-    whiten = fast_whitener(matrix)
-    inflation = (whiten**2 * _diagonal(matrix)[None]).sum()
-    limit = 2.5e-4 / float(jnp.finfo(matrix.dtype).eps) + 4 * len(matrix)
+def most_inflation(precision: Any, size: int) -> float:
+    """How large the inverse of a matrix with a unit diagonal may be, to keep about four digits."""
+    return 2.5e-4 / float(jnp.finfo(precision).eps) + 4 * size
+
+
+def try_whitener(matrix: Array, diagonal: Array | None = None) -> tuple[Array, Array]:
+    """`whitener`, and whether it is good to about four digits of its own, or another, diagonal."""
+    whiten, diagonal = fast_whitener(matrix), _diagonal(matrix) if diagonal is None else diagonal
+    inflation, limit = (whiten**2 * diagonal[None]).sum(), most_inflation(matrix.dtype, len(matrix))
 
     def tighter(_: Array) -> Array:
-        return jnp.linalg.norm(matmul(whiten * _diagonal(matrix)[None], whiten.T))
+        return jnp.linalg.norm(matmul(whiten * diagonal[None], whiten.T))
 
     # Both bound the scaled inverse's largest eigenvalue. With many columns a trace far exceeds it.
     if len(matrix) >= 128:

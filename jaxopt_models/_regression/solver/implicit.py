@@ -51,7 +51,12 @@ def forgetful(fit: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _linear_solve(
-    matvec: Callable[[Any], Any], approximate_inverse: Callable[[Any], Any], rhs: Any, rounds: int
+    matvec: Callable[[Any], Any],
+    approximate_inverse: Callable[[Any], Any],
+    rhs: Any,
+    *,
+    rounds: int,
+    symmetric: bool,
 ) -> Any:
     """matvec⁻¹(rhs), by iterative refinement."""
     # As one vector, because JAX cannot transpose a solve in which a part is known to be zero.
@@ -70,6 +75,8 @@ def _linear_solve(
 
     inverse = flattened(approximate_inverse)
     solve = functools.partial(refine, inverse)
+    if symmetric:
+        return unravel(lax.custom_linear_solve(flattened(matvec), flat, solve, symmetric=True))
     transposed = functools.partial(refine, lambda v: jax.linear_transpose(inverse, v)(v)[0])
     return unravel(lax.custom_linear_solve(flattened(matvec), flat, solve, transposed))
 
@@ -89,7 +96,8 @@ def _(primals: tuple[Optimum, Inputs], tangents: Any) -> tuple[Unknowns, Unknown
         jacobian,
         lambda rhs: optimum.solve_linearized(rhs, *lax.stop_gradient(inputs)),
         jax.tree.map(jnp.negative, push),
-        rounds=1 if unknowns.ratio is None else 3,
+        rounds=optimum.refinements(),
+        symmetric=unknowns.ratio is None,
     )
 
 
@@ -117,12 +125,14 @@ def _with_all_rows(optimum: Optimum, data: Data) -> Optimum:
     return dataclasses.replace(optimum, found=unknowns)
 
 
-def _changes(optimum: Optimum, data: Data, penalty: Penalty) -> tuple[Array, Array]:
+def _changes(optimum: Optimum, ok: Array, data: Data, penalty: Penalty) -> tuple[Array, Array]:
     """Zeros with the derivatives of the parameters, and of the log-likelihood."""
     family, center = optimum.model.family, optimum.scaling.center
     inputs = data._replace(X=data.X - center[None]), penalty
+    fixed = lax.stop_gradient(inputs)
+    if optimum.inverse is None:
+        optimum = optimum.with_wide_inverse(ok, *fixed)
     if isinstance(family, PoissonIdentity):
-        fixed = lax.stop_gradient(inputs)
         optimum = _balanced(_with_all_rows(optimum, fixed[0]), fixed)
     moved = _root(optimum, inputs).parameters
     change = moved - optimum.found.parameters
@@ -156,12 +166,12 @@ def _(model: Model, _fall_back: bool, primals: Any, tangents: Any) -> tuple[Solu
     solution = _in_pieces(model, inputs, start, linearize=True)(*inputs, start, code)
     if sum(leaf.size for leaf in jax.tree.leaves(solution)) <= _MOST_KEPT:
         solution = jax.tree.map(lambda leaf: checkpoint_name(leaf, _SOLUTION), solution)
-    optimum = varying_like(solution.optimum)
+    optimum, ok = varying_like(solution.optimum), solution.code == Status.SOLVED
 
     def attach(inputs: Inputs) -> Solution:
         inputs = varying_like(inputs, solution)
-        inputs = jax.tree.map(functools.partial(gate, solution.code == Status.SOLVED), inputs)
-        change, value = _changes(optimum, *inputs)
+        inputs = jax.tree.map(functools.partial(gate, ok), inputs)
+        change, value = _changes(optimum, ok, *inputs)
         return solution._replace(
             parameters=solution.parameters + change,
             log_likelihood=solution.log_likelihood + value,

@@ -10,7 +10,7 @@ from jax import Array, lax
 from jaxopt_models._arrays import matmul
 from jaxopt_models._batching import varying_like
 from jaxopt_models._regression.families import CanonicalFamily
-from jaxopt_models._regression.solver.active_set import Matrix
+from jaxopt_models._regression.solver.active_set import Hessian
 from jaxopt_models._regression.solver.hessian import Factor
 from jaxopt_models._regression.units.problem import NewtonStep, Problem
 from jaxopt_models._status import Status, first_status
@@ -77,7 +77,7 @@ class LineSearch:
         return problem.weights * jnp.maximum(curvature, rows.floor)
 
     def step(
-        self, problem: Problem, beta: Array, rows: Rows, factor: Factor | Matrix, steps: Array
+        self, problem: Problem, beta: Array, rows: Rows, factor: Factor | Hessian, steps: Array
     ) -> tuple[Array, Rows, Array, Array]:
         """The next β and state, a status, and whether the gain was small enough to examine."""
         newton = problem.newton_step(factor, beta, self.slope(problem, rows))

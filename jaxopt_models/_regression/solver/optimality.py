@@ -24,7 +24,8 @@ from jaxopt_models._regression.families import Model
 from jaxopt_models._regression.likelihood import usable_rows
 from jaxopt_models._regression.reading.data import Data
 from jaxopt_models._regression.reading.penalty import Penalty
-from jaxopt_models._regression.solver.hessian import Factor
+from jaxopt_models._regression.solver.wide import WideInverse
+from jaxopt_models._regression.units.problem import standardize
 from jaxopt_models._regression.units.scaling import Scaling
 
 
@@ -52,8 +53,23 @@ class Optimum:
     model: Model
     found: Unknowns
     scaling: Scaling
-    inverse_root: Array  # R of the Hessian in the free standard coefficients
+    inverse: Any  # of the Hessian in the free standard coefficients; see `with_wide_inverse`
     fisher: Array | None  # R of the information, for Firth's fit
+
+    def with_wide_inverse(self, ok: Array, data: Data, penalty: Penalty) -> "Optimum":
+        """For a fit whose solver leaves the inverse out. It costs little unless the fit is `ok`."""
+        scaling = self.scaling.for_shifted()
+        problem = standardize(data, penalty, scaling)
+        eta = problem.predictor(scaling.standard(self.found.parameters))
+        curvature = problem.weights * self.model.family.slope_and_curvature(eta, problem.y)[1]
+        free = self._free(penalty)[int(not scaling.intercept) :] & ok
+        return dataclasses.replace(self, inverse=WideInverse.of(problem, curvature, free))
+
+    def refinements(self) -> int:
+        """How many rounds of iterative refinement `solve_linearized` needs."""
+        if isinstance(self.inverse, WideInverse):
+            return 0
+        return 1 if self.found.ratio is None else 3
 
     def _rows(self, parameters: Array, data: Data) -> tuple[Data, Array]:
         """The data made harmless where they are masked, and η."""
@@ -111,8 +127,8 @@ class Optimum:
             pulls = rows.row_weights() * (rhs.ratio - ratio * rhs.mean) / mean
             force += jnp.where(free, _sums(pulls, rows.X), 0)
         restore = self.scaling.for_shifted().restore
-        (standard,) = jax.linear_transpose(restore, self.inverse_root[0])(force)
-        change = restore(Factor(self.inverse_root).solve(standard))
+        (standard,) = jax.linear_transpose(restore, self.scaling.standard(found))(force)
+        change = restore(self.inverse.solve(standard))
         change = jnp.where(free, change / self.scaling.mean_weight, 0)
         parameters = jnp.where(free, change, force)
         if ratio is None:

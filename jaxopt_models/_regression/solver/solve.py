@@ -12,6 +12,7 @@ from jaxopt_models._regression.likelihood import total_log_density
 from jaxopt_models._regression.reading.data import Data
 from jaxopt_models._regression.reading.penalty import Penalty
 from jaxopt_models._regression.solver import conjugate, firth, newton, sampled, working_set
+from jaxopt_models._regression.solver.hessian import Factor
 from jaxopt_models._regression.solver.line_search import LineSearch
 from jaxopt_models._regression.solver.optimality import Optimum, Unknowns
 from jaxopt_models._regression.solver.sampled import Start
@@ -57,19 +58,27 @@ def _has_zero_mean(model: Model, problem: Problem, rows: Any) -> Array:
     return ((problem.y == 0) & (rows.ratio * problem.mean_count() > rows.mean)).any()
 
 
+def _is_wide(model: Model, problem: Problem) -> bool:
+    """Whether derivatives do without the whole Hessian, which is then left out of the `Optimum`."""
+    plain = isinstance(newton.rule_for(model), LineSearch)
+    return plain and len(problem.design.scaling.scale) >= max(256, 2 * len(problem.y))
+
+
 def _optimum(model: Model, problem: Problem, penalty: Penalty, run: newton.Run) -> Optimum:
     (beta, rows, *_), rule, scaling = run.last, newton.rule_for(model), problem.design.scaling
     smooth = problem.penalty.is_smooth
     found = _restored(model, problem, scaling.for_shifted(), penalty, beta, rows)
+    if _is_wide(model, problem):
+        return Optimum(model, found, scaling, None, None)
     if isinstance(rule, LineSearch) and smooth:
         # The last Hessian is one tiny step old, which iterative refinement mends.
-        return Optimum(model, found, scaling, run.inverse_root(), None)
+        return Optimum(model, found, scaling, Factor(run.inverse_root()), None)
     curvature, free = rule.curvature(problem, rows), problem.penalty.is_free(beta)
-    root, _ = problem.free_root(curvature, free, run.basis if smooth else None)
+    inverse = problem.free_inverse(curvature, free, run.basis if smooth else None)
     if model.firth:
-        root = firth.exact_root(problem, rows, root)
-        return Optimum(model, found, scaling, root, rows.fisher)
-    return Optimum(model, found, scaling, root, None)
+        root = firth.exact_root(problem, rows, inverse.inverse_root())
+        return Optimum(model, found, scaling, Factor(root), rows.fisher)
+    return Optimum(model, found, scaling, inverse, None)
 
 
 def _in_standard_units(
@@ -121,10 +130,10 @@ def _by_sampling(
         problem = standardize(data, penalty, scaling)
         eta = problem.predictor(beta)
         slope, curvature = model.family.slope_and_curvature(eta, problem.y)
-        root, _ = problem.free_root(problem.weights * curvature, problem.penalty.is_free(beta))
+        inverse = problem.free_inverse(problem.weights * curvature, problem.penalty.is_free(beta))
         rows = (1 - slope, eta) if isinstance(model.family, PoissonIdentity) else ()
         found = Unknowns(scaling.for_shifted().restore_within(beta, penalty), *rows)
-        optimum = Optimum(model, found, scaling, root, None)
+        optimum = Optimum(model, found, scaling, inverse, None)
     passed_on = None if start.hessian is None else hessian
     return _attempted(parameters, value, solved, steps, optimum, passed_on)
 
@@ -140,10 +149,12 @@ def _by_working_set(
     parameters = _restored(model, problem, scaling, penalty, last.beta, last.rows).parameters
     optimum = None
     if linearize:
-        free = problem.penalty.is_free(last.beta) & solved
-        root = working_set.free_root(problem, rule.curvature(problem, last.rows), free, sizes)
+        free, inverse = problem.penalty.is_free(last.beta) & solved, None
+        if not _is_wide(model, problem):
+            curvature = rule.curvature(problem, last.rows)
+            inverse = working_set.free_inverse(problem, curvature, free, sizes)
         found = _restored(model, problem, scaling.for_shifted(), penalty, last.beta, last.rows)
-        optimum = Optimum(model, found, scaling, root, None)
+        optimum = Optimum(model, found, scaling, inverse, None)
     value = total_log_density(model.family, rule.predictor(last.rows), data)
     solution = _attempted(parameters, value, solved, last.steps, optimum, start.hessian)
     return solution._replace(has_zero_mean=_has_zero_mean(model, problem, last.rows))
@@ -158,8 +169,11 @@ def _by_conjugate_gradients(
     beta, rows, solved, steps, *_ = conjugate.minimize(rule, problem, guess, code == Status.SOLVED)
     parameters, optimum = scaling.restore(beta), None
     if linearize:
-        root = conjugate.inverse_root(problem, rule.curvature(problem, rows))
-        optimum = Optimum(model, Unknowns(scaling.for_shifted().restore(beta)), scaling, root, None)
+        found, inverse = Unknowns(scaling.for_shifted().restore(beta)), None
+        if not _is_wide(model, problem):
+            curvature = rule.curvature(problem, rows)
+            inverse = problem.free_inverse(curvature, jnp.ones_like(beta, bool))
+        optimum = Optimum(model, found, scaling, inverse, None)
     value = total_log_density(model.family, rows.eta, data)
     return _attempted(parameters, value, solved, steps, optimum, start.hessian)
 

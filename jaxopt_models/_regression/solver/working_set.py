@@ -8,6 +8,7 @@ import functools
 import math
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -15,7 +16,9 @@ from jaxopt_models._batching import varying_like, when
 from jaxopt_models._regression.families import Model, PoissonIdentity
 from jaxopt_models._regression.solver import newton
 from jaxopt_models._regression.solver.active_set import Matrix, damping
+from jaxopt_models._regression.solver.hessian import Factor
 from jaxopt_models._regression.solver.subsets import Ranking, in_use, on_subset
+from jaxopt_models._regression.solver.wide import RowSpace
 from jaxopt_models._regression.units.problem import Problem
 from jaxopt_models._status import Status, first_status
 
@@ -55,26 +58,32 @@ def _by_line_search(model: Model, problem: Problem, beta: Array, rows: Any, want
     """The Newton core's steps without its diagnoses, which are slow to compile."""
     rule = newton.rule_for(model)
 
-    def step(carry: tuple[Round, Array]) -> tuple[Round, Array]:
-        beta, rows, _, trusted, steps = carry[0]
-        gram = problem.design.gram(rule.curvature(problem, rows)) + jnp.diag(problem.penalty.l2)
-        beta, rows, code, _ = rule.step(problem, beta, rows, Matrix(gram).damped(gram.dtype), steps)
-        return Round(beta, rows, code == Status.SOLVED, trusted, steps + 1), gram
+    def hessian_at(curvature: Array) -> Matrix | RowSpace:
+        if len(beta) >= 3 * len(curvature):
+            return RowSpace.of(problem, curvature)
+        return Matrix(problem.design.gram(curvature) + jnp.diag(problem.penalty.l2))
 
-    def going(carry: tuple[Round, Array]) -> Array:
+    def step(carry: tuple[Round, Any]) -> tuple[Round, Any]:
+        beta, rows, _, trusted, steps = carry[0]
+        hessian = hessian_at(rule.curvature(problem, rows))
+        beta, rows, code, _ = rule.step(problem, beta, rows, hessian.damped(beta.dtype), steps)
+        return Round(beta, rows, code == Status.SOLVED, trusted, steps + 1), hessian
+
+    def going(carry: tuple[Round, Any]) -> Array:
         beta, _, settled, _, steps = carry[0]
         return wanted & ~settled & (steps < _STEPS_IN_A_ROUND) & jnp.isfinite(beta).all()
 
     no = jnp.array(False)
-    start = Round(beta, rows._replace(direction=beta), no, no, jnp.int32(0)), jnp.diag(beta)
-    last, gram = lax.while_loop(going, step, varying_like(start, problem, wanted))
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(hessian_at, rows.eta))
+    start = Round(beta, rows._replace(direction=beta), no, no, jnp.int32(0)), blank
+    last, hessian = lax.while_loop(going, step, varying_like(start, problem, wanted))
     # Only the columns that L1 leaves alone can be redundant, or separate the classes. The others
     # matter too if the damping may have held the last step back.
     damped = damping(beta.dtype) * jnp.abs(last.rows.direction).max() > 1e-10
     tested = ~problem.penalty.allows_collinear() | (damped & problem.penalty.is_free(last.beta))
     trusted = when(
         last.settled & (tested.sum() > int(model.intercept)),
-        lambda _: Matrix(gram).is_definite(tested),
+        lambda _: hessian.is_definite(tested),
         last.settled,
     )
     rows = last.rows._replace(eta=problem.predictor(last.beta), direction=rows.direction)
@@ -145,12 +154,12 @@ def minimize(
     return last, solved & ~coarse.any()
 
 
-def free_root(problem: Problem, curvature: Array, free: Array, sizes: list[int]) -> Array:
-    """`problem.free_root`, at the cost of the free columns alone."""
+def free_inverse(problem: Problem, curvature: Array, free: Array, sizes: list[int]) -> Factor:
+    """`problem.free_inverse`, at the cost of the free columns alone."""
 
     def update(index: Array, _: Array, root: Array) -> Array:
-        part, _ = problem.subset(index).free_root(curvature, free[index])
+        part = problem.subset(index).free_inverse(curvature, free[index]).inverse_root()
         return root.at[jnp.ix_(index, index)].set(part)
 
     zeros = jnp.zeros((len(free), len(free)), curvature.dtype)
-    return on_subset(update, zeros, Ranking.of(free), sizes[::-2][::-1], problem, curvature)
+    return Factor(on_subset(update, zeros, Ranking.of(free), sizes[::-2][::-1], problem, curvature))

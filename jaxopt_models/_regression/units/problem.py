@@ -3,12 +3,13 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxopt_models._arrays import vecmat
+from jaxopt_models._batching import varying_like
 from jaxopt_models._regression.reading.data import Data
 from jaxopt_models._regression.reading.penalty import Penalty
-from jaxopt_models._regression.solver.active_set import Matrix, Root, constrained_step
+from jaxopt_models._regression.solver.active_set import Hessian, Root, constrained_step
 from jaxopt_models._regression.solver.hessian import Factor, factorize
 from jaxopt_models._regression.units.design import Design, design_of
 from jaxopt_models._regression.units.scaling import Scaling
@@ -65,13 +66,34 @@ class Problem(NamedTuple):
     def free_root(
         self, curvature: Array, free: Array, basis: Array | None = None
     ) -> tuple[Array, Array]:
-        """R of the Hessian in the free coefficients alone, and whether that is singular."""
+        """R of the Hessian in the free coefficients alone, and which of them are redundant."""
         stiff = (curvature.sum() + 1) / float(jnp.finfo(curvature.dtype).eps) ** 2
         ridge = jnp.where(free, self.penalty.l2, stiff)
         root, redundant = factorize(self.design, curvature, ridge, basis)
-        return jnp.where(free[None] & free[:, None], root, 0), redundant.any()
+        return jnp.where(free[None] & free[:, None], root, 0), redundant
 
-    def newton_step(self, factor: Factor | Matrix, beta: Array, slope: Array) -> NewtonStep:
+    def free_inverse(self, curvature: Array, free: Array, basis: Array | None = None) -> Factor:
+        """H⁻¹ in the free coefficients, for derivatives.
+
+        L1 can share a coefficient among copies of a column, in any proportion. All but the first
+        are then held still, which changes no prediction.
+        """
+        if self.penalty.is_smooth:
+            return Factor(self.free_root(curvature, free, basis)[0])
+        squares = self.design.gram_diagonal(curvature)
+
+        def hold_copies(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            root, redundant = self.free_root(curvature, carry[1], basis)
+            # The rows of R that follow a copy's share its size, but not on their diagonal.
+            spent = jnp.diag(root) ** 2 * squares * jnp.finfo(root.dtype).eps > 1
+            copies = redundant & spent & carry[1] & self.penalty.allows_collinear()
+            return root, carry[1] & ~copies, copies.any()
+
+        start = jnp.diag(self.penalty.l2), free, jnp.array(True)
+        start = varying_like(start, self, curvature)
+        return Factor(lax.while_loop(lambda carry: carry[2], hold_copies, start)[0])
+
+    def newton_step(self, factor: Factor | Hessian, beta: Array, slope: Array) -> NewtonStep:
         """The step that the rows' slopes call for."""
         pulls = self.weights * slope
         gradient = self.design.gradient(pulls) + self.penalty.l2 * beta

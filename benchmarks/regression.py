@@ -115,12 +115,12 @@ def sklearn_fit(link: str, X: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.append(model.coef_, model.intercept_)
 
 
-def glum_fit(link: str, X: np.ndarray, y: np.ndarray, l1: float = 0) -> np.ndarray:
+def glum_fit(link: str, X: np.ndarray, y: np.ndarray, l1: float = 0, l2: float = 0) -> np.ndarray:
     import glum
 
-    family = "binomial" if link == "logit" else "poisson"
+    family, ratio = "binomial" if link == "logit" else "poisson", l1 / (l1 + l2) if l2 else 1
     model = glum.GeneralizedLinearRegressor(
-        family=family, link=link, alpha=l1 / len(y), l1_ratio=1, gradient_tol=1e-6
+        family=family, link=link, alpha=(l1 + l2) / len(y), l1_ratio=ratio, gradient_tol=1e-6
     )
     try:
         model.fit(X, y)

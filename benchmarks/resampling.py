@@ -60,6 +60,11 @@ def one_lasso(fit: Any, data: Data) -> Job:
     return Job(partial(fit, *data, l1=_penalties(data, 0.3)[-1]), 1)
 
 
+def one_elastic_net(fit: Any, data: Data) -> Job:
+    l1 = _penalties(data, 0.02)[-1]
+    return Job(partial(fit, *data, l1=l1, l2=9 * l1), 1)
+
+
 def sklearn_ridge(solver: str, X: np.ndarray, y: np.ndarray) -> np.ndarray:
     from sklearn.linear_model import LogisticRegression
 
@@ -140,6 +145,14 @@ WORKLOADS = [
         partial(one_lasso, our_parameters),
         "glum",
         partial(one_lasso, glum_fit),
+    ),
+    _workload(
+        "elastic-net-wide",
+        "fit",
+        (200, 5000, 0.5),
+        partial(one_elastic_net, our_parameters),
+        "glum",
+        partial(one_elastic_net, glum_fit),
     ),
     _workload(
         "cross-validation",

@@ -46,10 +46,11 @@ def analysis(X, y):
         ((61, 5), analysis),
         ((61, 5), jax.grad(lambda X, y: jm.fit_poisson(X, y, link="identity").coef.sum())),
         ((3001, 25), jax.grad(lambda X, y: jm.fit_logistic(X, y, l1=1.0).coef.sum())),
+        ((11, 257), jax.grad(lambda X, y: jm.fit_logistic(X, y, l1=1.0).coef.sum())),
         ((61, 5), lambda X, y: jm.bootstrap(X, y, KEY, link="log", weights=y + 2, replicates=2)),
         ((61, 5), lambda X, y: jm.cross_validate(X, y, KEY, link="log", weights=y + 2, length=2)),
     ],
-    ids=["inference", "identity-gradient", "large-lasso-gradient", "bootstrap", "paths"],
+    ids=["inference", "identity-gradient", "large-gradient", "wide-gradient", "bootstrap", "paths"],
 )
 def test_regression(shape, call, exported):
     text = exported(call, np.ones((4, *shape), np.float32), np.ones((4, shape[0]), np.float32))

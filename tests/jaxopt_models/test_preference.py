@@ -118,6 +118,18 @@ def test_float32_matches_float64_on_huge_utilities_and_skewed_goods():
     assert total == pytest.approx(oracle.least_total(baskets, strict), rel=1e-4)
 
 
+def test_a_max_slope_that_only_one_of_very_unlike_goods_comes_near():
+    units = np.float32([2**28, 2**28, 1])
+    for seed in 5, 63, 142, 171, 211, 227:
+        baskets, strict, weak, queries, reference = oracle.draw("ranking", seed, goods=3)
+        case = baskets * units, strict, weak, queries * units, reference * units
+        rough = jm.utility_bounds(*posed(case), max_slope=1000)
+        with jax.enable_x64(True):
+            exact = jm.utility_bounds(*posed(case, np.float64), max_slope=1000)
+            expected = np.array([exact.lower, exact.upper])
+        np.testing.assert_allclose([rough.lower, rough.upper], expected, 2e-3, 2e-3, False)
+
+
 def test_float32_gives_up_on_utilities_beyond_its_reach():
     baskets = oracle.draw("ranking", 39, count=150)[0]
     ranking = np.resize(chain(baskets[:, 1] / (1.05 - baskets[:, 0])), (150, 2))

@@ -4,10 +4,13 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
+from jaxopt_models._batching import varying_like
 from jaxopt_models._preference.envelope.projected_gradient import EMPTY, Descent, Envelope, descend
 from jaxopt_models._preference.envelope.projection import dot
+
+_MAX_DESCENTS = 3
 
 
 def _within_reach(points: Array, x: Array, available: Array) -> Array:
@@ -47,20 +50,19 @@ class Mixture(NamedTuple):
         return (slope * (d_x - self.mean(d_points))).sum() - self.cost(d_max_slope)
 
 
-def best_mixture(
-    points: Array,
-    x: Array,
-    available: Array,
-    values: Array,
-    max_slope: Array | None,
-    first_slope: Array,
-    skip: Array,
-) -> tuple[Mixture, Array, Array, Array]:
-    """The best mixture that x dominates, its g, whether it exists, and whether that is proven."""
+class _Attempt(NamedTuple):
+    mixture: Mixture
+    slope: Array
+    bounded: Array
+    proven: Array  # to the rounding of the slope that it started from
+    blurred: Array  # whether the proof needs that allowance
+
+
+def _attempt(problem: Envelope, first_slope: Array, skip: Array) -> _Attempt:
+    points, near, available, _, values, max_slope = problem
+    assert values is not None
     goods, count = points.shape
-    eps, tiny = float(jnp.finfo(x.dtype).eps), float(jnp.finfo(x.dtype).tiny)
-    near = _within_reach(points, x, available)
-    problem = Envelope(points, near, available, jnp.ones(count, bool), values, max_slope)
+    eps, tiny = float(jnp.finfo(near.dtype).eps), float(jnp.finfo(near.dtype).tiny)
     position, _, support, weights, bounded, finished = descend(problem, first_slope, skip=skip)
     members, is_point = jnp.clip(support, 0, count - 1), (support != EMPTY) & (support < count)
     # A copy of x is in a best mixture only alone; any other weight is rounding error.
@@ -79,9 +81,37 @@ def best_mixture(
     height = mixture.mean(values) - mixture.cost(max_slope)
     offsets = points - near[:, None]
     gap = values - height - dot(slope, offsets)
-    size = dot(slope + first_slope, jnp.abs(offsets) + 1) + jnp.abs(values) + jnp.abs(height)
-    closed = jnp.all(gap <= eps**0.6 * size + tiny**0.4, where=available)
+    size = dot(slope, jnp.abs(offsets) + 1) + jnp.abs(values) + jnp.abs(height)
+    left = jnp.where(available, gap - eps**0.6 * size - tiny**0.4, 0)
+    closed = (left <= eps**0.6 * dot(first_slope, jnp.abs(offsets) + 1)).all()
     excess = mixture.mean(offsets) - mixture.overshoot
     dominated = (excess <= eps**0.5 * (1 + mixture.mean(jnp.abs(offsets)))).all()
-    mixture = mixture._replace(overshoot=mixture.overshoot + jnp.maximum(near - x, 0))
-    return mixture, slope, bounded, finished & (closed & dominated | ~bounded)
+    proven = finished & (closed & dominated | ~bounded)
+    return _Attempt(mixture, slope, bounded, proven, bounded & (left > 0).any())
+
+
+def best_mixture(
+    points: Array,
+    x: Array,
+    available: Array,
+    values: Array,
+    max_slope: Array | None,
+    first_slope: Array,
+    skip: Array,
+) -> tuple[Mixture, Array, Array, Array]:
+    """The best mixture that x dominates, its g, whether it exists, and whether that is proven.
+
+    The rounding of a first slope far steeper than g can hide a better mixture. The descent is then
+    repeated from where it ended.
+    """
+    near = _within_reach(points, x, available)
+    problem = Envelope(points, near, available, jnp.ones_like(available), values, max_slope)
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(_attempt, problem, first_slope, skip))
+    start = blank._replace(slope=first_slope, blurred=jnp.array(True)), jnp.int32(0)
+    (mixture, slope, bounded, proven, _), _ = lax.while_loop(
+        lambda carry: carry[0].blurred & (carry[1] < _MAX_DESCENTS),
+        lambda carry: (_attempt(problem, carry[0].slope, skip), carry[1] + 1),
+        varying_like(start, problem, skip),
+    )
+    overshoot = mixture.overshoot + jnp.maximum(near - x, 0)
+    return mixture._replace(overshoot=overshoot), slope, bounded, proven

@@ -79,6 +79,22 @@ class Pattern:
         return left[:, self.rows] * right[:, self.columns]
 
 
+class Maxima:
+    """For each of `count` groups, the largest of the values at its `places`, or 0."""
+
+    def __init__(self, places: np.ndarray, groups: np.ndarray, count: int) -> None:
+        order = np.argsort(groups, kind="stable")
+        self._places, self._count = places[order], count
+        self._present, self._starts = np.unique(groups[order], return_index=True)
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        largest = np.zeros((len(values), self._count))
+        if self._places.size:
+            sizes = np.abs(values[:, self._places])
+            largest[:, self._present] = np.maximum.reduceat(sizes, self._starts, 1)
+        return largest
+
+
 def _selection(indices: np.ndarray, size: int, scale: Any = 1.0) -> sparse.csr_array:
     """The matrix that takes `scale * vector[indices]`."""
     count = len(indices)
@@ -159,7 +175,8 @@ class ConeProgram(ConeShape):
         A = Pattern(np.append(0, lengths[order].cumsum()), columns[entries], unknowns)
         super().__init__(P, A, cones)
 
-        self.variable_starts, self.is_added = _variables(problem, unknowns, geometric)
+        starts, self.is_added = _variables(problem, unknowns, geometric)
+        self.variable_of = np.searchsorted(starts, np.arange(unknowns), "right") - 1
 
         # A geometric program is convex in the logarithms of these.
         self.log_parameters = context.gp_log_mask or (False,) * len(parameters)

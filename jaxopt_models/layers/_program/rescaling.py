@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxopt_models.layers._cones import derivatives
-from jaxopt_models.layers._program.cone_program import ConeData, ConeProgram
+from jaxopt_models.layers._program.cone_program import ConeData, ConeProgram, Maxima
 
 _HARMLESS_BITS = 8  # a size this near to 1 keeps the unit 1
 
@@ -24,22 +24,6 @@ class Rescaling(NamedTuple):
     objective: np.ndarray
 
 
-class _Maxima:
-    """For each of `count` groups, the largest of the values at its `places`, or 0."""
-
-    def __init__(self, places: np.ndarray, groups: np.ndarray, count: int) -> None:
-        order = np.argsort(groups, kind="stable")
-        self._places, self._count = places[order], count
-        self._present, self._starts = np.unique(groups[order], return_index=True)
-
-    def __call__(self, values: np.ndarray) -> np.ndarray:
-        largest = np.zeros((len(values), self._count))
-        if self._places.size:
-            sizes = np.abs(values[:, self._places])
-            largest[:, self._present] = np.maximum.reduceat(sizes, self._starts, 1)
-        return largest
-
-
 def _unit(size: np.ndarray) -> np.ndarray:
     """The nearest powers of 2; or all 1, for a member that has no need of them."""
     exponent = np.round(np.log2(size))
@@ -51,8 +35,8 @@ class Rescaler:
     """Each added variable gets one unit, unless it is in a cone with a logarithm or a power."""
 
     def __init__(self, program: ConeProgram) -> None:
-        self._program, A, count = program, program.A, len(program.variable_starts)
-        self._variable = np.searchsorted(program.variable_starts, np.arange(A.width), "right") - 1
+        self._program, A, count = program, program.A, len(program.is_added)
+        self._variable = program.variable_of
         self._cone, scalable = np.arange(program.rows), program.cones.is_linear.copy()
         for rows, kind, _ in program.cones.groups:
             self._cone[rows] = rows[:, :1]
@@ -61,12 +45,12 @@ class Rescaler:
         is_added = program.is_added[variables] & ~np.isin(variables, variables[~scalable[A.rows]])
         self._added, self._cones_of_added = np.flatnonzero(is_added), cones[is_added]
         others = np.flatnonzero(~is_added & np.isin(cones, self._cones_of_added))
-        self._slopes = _Maxima(others, cones[others], program.rows)
-        self._levels = _Maxima(np.arange(program.rows), self._cone, program.rows)
-        self._by_variable = _Maxima(np.arange(len(self._added)), variables[is_added], count)
-        self._by_cone = _Maxima(A.columns[is_added], self._cones_of_added, program.rows)
-        self._curvatures = _Maxima(np.arange(len(program.P.rows)), program.P.rows, A.width)
-        self._terms = _Maxima(np.arange(A.width), self._variable, count)
+        self._slopes = Maxima(others, cones[others], program.rows)
+        self._levels = Maxima(np.arange(program.rows), self._cone, program.rows)
+        self._by_variable = Maxima(np.arange(len(self._added)), variables[is_added], count)
+        self._by_cone = Maxima(A.columns[is_added], self._cones_of_added, program.rows)
+        self._curvatures = Maxima(np.arange(len(program.P.rows)), program.P.rows, A.width)
+        self._terms = Maxima(np.arange(A.width), self._variable, count)
 
     def _costs(self, data: ConeData, x: np.ndarray | float) -> np.ndarray:
         return np.maximum(self._curvatures(data.P) * x, np.abs(data.q)) * x
@@ -86,14 +70,19 @@ class Rescaler:
         sinks = before > after * fall * np.maximum(2**_HARMLESS_BITS, np.sqrt(fall))
         return np.where(sinks.any(1, keepdims=True), 1, x)
 
-    def __call__(self, data: ConeData) -> Rescaling | None:
-        """None if every unit is near 1."""
-        x, A, P = self._unknowns(data), self._program.A, self._program.P
+    def __call__(self, data: ConeData, own: np.ndarray | None = None) -> Rescaling | None:
+        """None if every unit is near 1. `own` are any units for the user's unknowns."""
+        A, P = self._program.A, self._program.P
+        if own is not None:
+            data = ConeData(
+                data.P * P.outer(own, own), data.A * own[:, A.columns], data.q * own, data.b
+            )
+        x = self._unknowns(data)
         # The cost nearest to 1 is the unit: a large one may never be paid, nor a small one matter.
         costs = self._costs(data, x)
         least = costs.min(1, initial=np.inf, where=costs > 0, keepdims=True)
         objective = _unit(np.minimum(np.maximum(least, 1), costs.max(1, keepdims=True)))
-        if (x == 1).all() and (objective == 1).all():
+        if own is None and (x == 1).all() and (objective == 1).all():
             return None
         s = _unit(self._by_cone(x))[:, self._cone]
         scaled = ConeData(
@@ -102,4 +91,4 @@ class Rescaler:
             q=data.q * x / objective,
             b=data.b / s,
         )
-        return Rescaling(scaled, x, s, objective / s, objective)
+        return Rescaling(scaled, x if own is None else x * own, s, objective / s, objective)

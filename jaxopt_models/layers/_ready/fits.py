@@ -45,13 +45,14 @@ def _solve(family: Family, step: NewtonStep, rows: Rows, valid: Array) -> Optimu
         return minimize(family, step, Rows(X.reshape(-1, count, size), *others), eps)
 
     outputs = [(step.map.value_size, dtype), (step.map.state_size, float), *[(1, np.int32)] * 2]
-    outputs += [(count, dtype), (size * size, dtype), (1, dtype)]
+    outputs += [(count, dtype), (size * size, dtype), (count * size, dtype), (1, dtype)]
     member_bytes = 32 * rows.X.size + step.map.member_bytes
     inputs = [rows.X.ravel(), *rows[1:]]
-    values, state, code, steps, eta, basis, unit = on_host(
+    values, state, code, steps, eta, basis, moves, unit = on_host(
         solve, inputs, outputs, valid, member_bytes
     )
-    return Optimum(values, state, code[0], steps[0], eta, basis.reshape(size, size), unit[0])
+    basis, moves = basis.reshape(size, size), moves.reshape(count, size)
+    return Optimum(values, state, code[0], steps[0], eta, basis, moves, unit[0])
 
 
 def _moving(value: Array, like: Array) -> Array:
@@ -67,7 +68,7 @@ def _last_step(family: Family, step: NewtonStep, rows: Rows, best: Optimum) -> Q
     X, y, weights, offset, l2, extras = rows
     _, beta, multipliers = step.read(best.values)
     eta = _moving(best.eta, matmul(X, beta) + offset)
-    moves, means, mean_slopes = matmul(X, best.basis), eta[:0], X[:0]
+    moves, means, mean_slopes = _moving(best.moves, matmul(X, best.basis)), eta[:0], X[:0]
     if isinstance(family, PoissonIdentity):
         # On a mean that is held at 0, a small count y would raise it to y / ratio.
         ratio = multipliers / lax.stop_gradient(jnp.where(weights > 0, weights, 1))
@@ -109,12 +110,20 @@ def _fit(terms: ModelTerms, step: NewtonStep, task: Task, extras: list[Array]) -
     data, usable = usable_rows(family, *_split(beta, intercept), data)
     rows = _as_rows(data, intercept, *others)
     masked_eta = jnp.where(usable, lax.stop_gradient(matmul(rows.X, beta) + rows.offset), 1)
-    best = best._replace(eta=jnp.where(rows.weights > 0, best.eta, masked_eta))
-    theta = jnp.concatenate([part.ravel() for part in _last_step(family, step, rows, best)])
-    beta = step.read(differentiable(step.map, best.values, best.state, ok, theta)).beta
+    masked_moves = lax.stop_gradient(matmul(rows.X, best.basis))
+    best = best._replace(
+        eta=jnp.where(rows.weights > 0, best.eta, masked_eta),
+        moves=jnp.where(rows.weights[:, None] > 0, best.moves, masked_moves),
+    )
+    # Only θ's derivative is used, and the factors that it begins with have none.
+    parts = jnp.ones_like(beta), *_last_step(family, step, rows, best)
+    theta = jnp.concatenate([part.ravel() for part in parts])
+    e, moved, _ = step.read(differentiable(step.map, best.values, best.state, ok, theta))
     eta = jnp.maximum(best.eta, 0) if isinstance(family, PoissonIdentity) else best.eta
-    eta = _moving(eta, matmul(rows.X, differentiable_if(ok, beta)) + rows.offset)
-    parameters = jnp.pad(beta, (int(not intercept), 0))
+    eta = _moving(
+        eta, matmul(rows.X, beta) + rows.offset + matmul(best.moves, differentiable_if(ok, e))
+    )
+    parameters = jnp.pad(moved, (int(not intercept), 0))
     has_zero_mean = (step.read(best.values).multipliers > 1e-6 * best.unit).any()
     solution = Solution(
         parameters=nan_unless(ok, parameters),

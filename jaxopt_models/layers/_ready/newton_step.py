@@ -17,9 +17,11 @@ from jaxopt_models.layers._ready.model_terms import ModelTerms
 from jaxopt_models.layers._ready.watched_means import WatchedMeans
 from jaxopt_models.layers._solving.cone_solver import find_units
 
+_HARMLESS_BITS = 11
+
 
 class Quadratic(NamedTuple):
-    """The problem's parameters, in order."""
+    """The problem's parameters, in order, after those of `_flat`."""
 
     origin: Any
     basis: Any
@@ -37,7 +39,13 @@ class Step(NamedTuple):
 
 
 def _flat(quadratic: Quadratic) -> np.ndarray:
-    return np.hstack([part.reshape(len(part), -1) for part in quadratic])
+    """θ, led by a factor for each row of β = β₀ + T e, which shows β's units to `Balancer`."""
+    reach = np.abs(quadratic.basis).max(2)
+    factors = np.where((reach > 0) & (np.abs(np.log2(reach)) > _HARMLESS_BITS), 1 / reach, 1)
+    scaled = quadratic._replace(
+        origin=factors * quadratic.origin, basis=factors[..., None] * quadratic.basis
+    )
+    return np.hstack([part.reshape(len(part), -1) for part in (factors, *scaled)])
 
 
 def _posed(terms: ModelTerms, columns: int, intercept: bool, rows: int) -> SolutionMap:
@@ -46,9 +54,9 @@ def _posed(terms: ModelTerms, columns: int, intercept: bool, rows: int) -> Solut
     penalty, constraints = terms.of(coef, constant)
     e, beta = cp.Variable(size), [constant] * intercept + [coef]
     origin, basis, gradient = (cp.Parameter(shape) for shape in (size, (size, size), size))
-    curvature = cp.Parameter(size, nonneg=True)
-    parameters, outputs = [origin, basis, gradient, curvature], [e, *beta]
-    constraints.append(cp.hstack(beta) == origin + basis @ e)
+    factors, curvature = cp.Parameter(size), cp.Parameter(size, nonneg=True)
+    parameters, outputs = [factors, origin, basis, gradient, curvature], [e, *beta]
+    constraints.append(cp.multiply(factors, cp.hstack(beta)) == origin + basis @ e)
     if rows:
         means, slopes = cp.Parameter(rows), cp.Parameter((rows, size))
         constraints.append(means + slopes @ e >= 0)

@@ -48,12 +48,14 @@ class Optimum(NamedTuple):
     steps: Any
     eta: Any
     basis: Any
+    moves: Any  # X @ basis, which float32 would lose to cancellation
     unit: Any  # of η
 
 
 class _Member(NamedTuple):
     whitening: np.ndarray
     whitened: np.ndarray  # X @ whitening
+    is_rounded: np.ndarray  # whether that leaves out more than float64's rounding
     unit: np.ndarray  # of η
     spread: np.ndarray  # a usual standard error of the coefficients, and the unit of e
     information: np.ndarray  # the total curvature at the start
@@ -94,11 +96,16 @@ def _start(family: Family, rows: Rows, eps: float) -> _Member:
     _, singular, right = np.linalg.svd(np.linalg.qr(np.nan_to_num(root / lengths, posinf=0), "r"))
     seen = singular > max(2 * eps, 1e-13)  # else the columns are collinear but for rounding
     whitening = right.mT / lengths.mT / np.where(seen, singular, 1)[:, None]
+    spread = np.median(1 / lengths[:, 0, min(size - 1, 1) :], 1, keepdims=True)
+    # The coefficients of huge columns get units of their own, and an intercept would dwarf e.
+    of_level = curvature.sum(1, keepdims=True) ** -0.5
+    spread = np.where(spread < of_level / 4096, of_level, spread)
     return _Member(
         whitening,
         rows.X @ (whitening * seen[:, None]),
+        np.count_nonzero(~seen & (singular > 1e-13), 1) > 0,
         unit,
-        np.clip(np.median(1 / lengths[:, 0, min(size - 1, 1) :], 1, keepdims=True), 1e-30, 1e30),
+        np.clip(spread, 1e-30, 1e30),
         curvature.sum(1) * unit[:, 0] ** 2,
         np.zeros((members, size)),
         around,
@@ -155,7 +162,7 @@ def _step_length(
 
 def _advance(
     family: Family, step: NewtonStep, rows: Rows, member: _Member
-) -> tuple[_Member, Solved, Quadratic]:
+) -> tuple[_Member, Solved, Quadratic, np.ndarray]:
     eta = _matvec(rows.X, member.beta) + rows.offset
     quadratic, moves = _expand(family, rows, member, eta)
     solved = step.solve(quadratic)
@@ -193,7 +200,25 @@ def _advance(
         * searching
         * (not isinstance(family, PoissonIdentity)),
     )
-    return member, solved, quadratic
+    return member, solved, quadratic, moves
+
+
+def _is_determined(
+    family: Family, step: NewtonStep, rows: Rows, member: _Member, quadratic: Quadratic, e: Any
+) -> np.ndarray:
+    """Whether the user's terms fix the directions without curvature.
+
+    They must also withstand the pull of columns that were taken as collinear, but are not quite.
+    """
+    unique = step.is_unique(quadratic, e, member.spread)
+    if not member.is_rounded.any():
+        return unique
+    moves = rows.X @ quadratic.basis
+    pull = _matvec(moves.mT, _slopes(family, member.around, rows)[0]) * (quadratic.curvature == 0)
+    pulled = step.solve(quadratic._replace(gradient=quadratic.gradient + pull))
+    move = np.abs(_matvec(moves, step.read(pulled.values).e - e))
+    still = move.max(1, initial=0, where=rows.weights > 0) < 1e-4 * member.unit[:, 0]
+    return unique & (~member.is_rounded | (still & (pulled.code == Status.SOLVED)))
 
 
 def minimize(family: Family, step: NewtonStep, rows: Rows, eps: float) -> Optimum:
@@ -207,11 +232,12 @@ def minimize(family: Family, step: NewtonStep, rows: Rows, eps: float) -> Optimu
         np.zeros(members),
         np.zeros_like(rows.y),
         np.zeros((members, size, size)),
+        np.zeros_like(rows.X),
         member.unit.copy(),
     )
     for steps in range(1, _MAX_STEPS + 1):
         before = member.change
-        member, solved, quadratic = _advance(family, step, rows, member)
+        member, solved, quadratic, moves = _advance(family, step, rows, member)
         converged = (member.change < _TINY) | (np.maximum(before, member.change) < _SMALL)
         separated = member.flat_steps >= _FLAT_STEPS
         hopeless = ~member.feasible & (
@@ -227,12 +253,13 @@ def minimize(family: Family, step: NewtonStep, rows: Rows, eps: float) -> Optimu
         doubtful = converged & (code == Status.SOLVED) & ~quadratic.curvature.all(1)
         if doubtful.any():
             e = step.read(solved.values[doubtful]).e
-            unique = step.is_unique(take(quadratic, doubtful), e, member.spread[doubtful])
+            own = take(rows, doubtful), take(member, doubtful), take(quadratic, doubtful)
+            unique = _is_determined(family, step, *own, e)
             code[doubtful] = np.where(unique, Status.SOLVED, Status.RANK_DEFICIENT)
         done = converged | (code != Status.SOLVED)
         if done.any():
             counts = np.full(len(code), steps)
-            parts = *solved[:2], code, counts, member.around, quadratic.basis, member.unit
+            parts = *solved[:2], code, counts, member.around, quadratic.basis, moves, member.unit
             put(best, running[done], take(Optimum(*parts), done))
             running, rows, member = running[~done], take(rows, ~done), take(member, ~done)
         if not running.size:

@@ -22,7 +22,7 @@ class WatchedMeans:
     def __init__(self, whole: SolutionMap, few: SolutionMap, size: int) -> None:
         self._whole, self._few, self._size = whole, few, size
         self._rows, self._watched = whole.value_size - 2 * size, few.value_size - 2 * size
-        self._start = size * (size + 3)  # of the means in θ, which their slopes follow
+        self._start = size * (size + 4)  # of the means in θ, which their slopes follow
         self._end = self._start + self._rows * (size + 1)
         self.program, self.member_bytes = whole.program, whole.member_bytes
         self.state_size, self.value_size = whole.state_size + self._watched, whole.value_size

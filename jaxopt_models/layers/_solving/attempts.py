@@ -8,8 +8,9 @@ from scipy.sparse.linalg import lsmr
 from jaxopt_models._status import Status
 from jaxopt_models.layers._derivative.sensitivity import Response, Sensitivity
 from jaxopt_models.layers._members import put, take
+from jaxopt_models.layers._program.balancing import Balancer
 from jaxopt_models.layers._program.cone_program import ConeData, ConeProgram
-from jaxopt_models.layers._program.rescaling import Rescaler
+from jaxopt_models.layers._program.rescaling import Rescaler, Rescaling
 from jaxopt_models.layers._solving.condensed import Condensed
 from jaxopt_models.layers._solving.cone_solver import (
     ConeSolution,
@@ -20,6 +21,7 @@ from jaxopt_models.layers._solving.cone_solver import (
 )
 from jaxopt_models.layers._solving.polish import polish
 from jaxopt_models.layers._solving.refinement import refine
+from jaxopt_models.layers._solving.residuals import TOLERANCE, Errors, find_errors
 
 _FINE = Effort(aim=1e-12, accept=1e-8, step_fraction=0.99, refines=False)
 # On curved cones the solver takes three times as long again for the digits that `polish` adds.
@@ -37,13 +39,17 @@ def _reconciled(program: ConeProgram, data: ConeData, eps: float) -> ConeData | 
     return data._replace(b=b) if 1e-13 * size < change <= 16 * eps * size else None
 
 
+def _rescaled(at: ConeSolution, units: Rescaling) -> ConeSolution:
+    return ConeSolution(at.x / units.x, at.z / units.z, at.s / units.s)
+
+
 class Attempts:
     def __init__(self, program: ConeProgram, last_digits: bool) -> None:
         """`last_digits` asks for more than the check does, and takes about 1.4 times as long."""
         self._fine = _FINE._replace(refines=last_digits and not program.cones.is_curved)
         self._program, self._solver = program, ConeSolver(program)
         self._condensed = Condensed(program) if Condensed.pays(program) else None
-        self._rescaled = Rescaler(program)
+        self._rescaled, self._balanced = Rescaler(program), Balancer(program)
         self.sensitivity = Sensitivity(program)
 
     def _checked(
@@ -95,11 +101,9 @@ class Attempts:
             code = found if code == Status.SOLVER_FAILED else code
         return None, code
 
-    def solve(
-        self, data: ConeData, eps: float = 0, fine: bool = False
+    def _in_units(
+        self, data: ConeData, units: Rescaling | None, eps: float, fine: bool
     ) -> tuple[ConeSolution, np.ndarray]:
-        """`eps` is the precision that the parameters were held in. `fine` skips `_ROUGH`."""
-        units = self._rescaled(data)
         data, finite = (data if units is None else units.data).made_finite()
         effort = _ROUGH if self._program.cones.is_curved and not fine else self._fine
         solution, code = self._first(data, effort)
@@ -113,12 +117,37 @@ class Attempts:
             )
         return solution, np.where(finite, code, Status.SOLVER_FAILED)
 
+    def _errors(self, data: ConeData, units: Rescaling | None, at: ConeSolution) -> Errors:
+        data, at = (data, at) if units is None else (units.data, _rescaled(at, units))
+        return find_errors(self._program, data, at, find_units(self._program, data, 1))
+
+    def solve(
+        self, data: ConeData, eps: float = 0, fine: bool = False
+    ) -> tuple[ConeSolution, np.ndarray]:
+        """`eps` is the precision that the parameters were held in. `fine` skips `_ROUGH`."""
+        own, curved = self._balanced(data), self._program.cones.is_curved
+        solution, code = self._in_units(data, self._rescaled(data, own), eps, fine)
+        if own is None:
+            return solution, code
+        # A smaller unit for an unknown makes every check stricter but its balance of forces.
+        lopsided, tolerance = (own != 1).any(1), _CAREFUL.accept if curved else TOLERANCE
+        holds = self._errors(data, self._rescaled(data), solution).worst_dual <= tolerance
+        code[lopsided & (code == Status.SOLVED) & ~holds] = Status.SOLVER_FAILED
+        if (again := lopsided & (code != Status.SOLVED)).any():
+            data, own = take(data, again), own[again]
+            other, found = self._in_units(data, self._rescaled(data), eps, fine)
+            errors = self._errors(data, self._rescaled(data, own), other)
+            holds = (errors.worst <= tolerance) & (errors.is_complementary | curved)
+            found[(found == Status.SOLVED) & ~holds] = Status.SOLVER_FAILED
+            put(solution, again, other)
+            code[again] = np.where(found == Status.SOLVER_FAILED, code[again], found)
+        return solution, code
+
     def response(self, data: ConeData, at: ConeSolution) -> Response:
         """That of a solution, found in the units in which it was solved."""
-        if (units := self._rescaled(data)) is None:
+        if (units := self._rescaled(data, self._balanced(data))) is None:
             return self.sensitivity.at(data, at)
-        scaled = ConeSolution(at.x / units.x, at.z / units.z, at.s / units.s)
-        respond = self.sensitivity.at(units.data, scaled)
+        respond = self.sensitivity.at(units.data, _rescaled(at, units))
 
         def restored(dq: np.ndarray, db: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             dx, relief = respond(dq * units.x / units.objective, db / units.s)

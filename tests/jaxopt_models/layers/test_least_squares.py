@@ -91,3 +91,34 @@ def test_mixed_degrees_and_the_users_own_variables_keep_their_units():
     for problem, arrays in (huber, (1e-5 * expected, 1e-5)), (big_m, (expected, 1e9)):
         found = ConvexLayer(problem, [point, k], [x])(*arrays).values[0]
         np.testing.assert_allclose(found, expected, atol=1e-8)
+
+
+@pytest.mark.parametrize("loss", [cp.sum_squares, cp.norm1])
+@pytest.mark.parametrize("constraints", [[], [x >= 0]], ids=["free", "nonnegative"])
+def test_timestamps_and_dollars_among_the_columns(loss, constraints):
+    level = cp.Variable()
+    problem = cp.Problem(cp.Minimize(loss(A @ x + level - b)), constraints)
+    layer, direction = ConvexLayer(problem, [A, b], [x]), np.cos(np.arange(ROWS))
+    scales, shifts = np.ones((4, COLUMNS)), np.zeros((4, COLUMNS))
+    scales[1, 0], scales[2, 1:4], scales[3, 5], shifts[3, 5] = 1e9, [1e5, 1e7, 1e11], 8e6, 1.7e9
+    for seed in range(3):
+        matrix, target = draw(seed)
+
+        def values(shift, matrix=matrix, target=target):
+            columns = matrix[None] * scales[:, None] + shifts[:, None]
+            return layer(columns, target + shift * direction).values[0] * scales
+
+        found, slopes = jax.jvp(values, (0.0,), (1.0,))
+        A.value, b.value = matrix, target
+        problem.solve(cp.CLARABEL)
+        np.testing.assert_allclose(found, np.tile(x.value, (4, 1)), atol=1e-5)
+        expected = (values(1e-5)[0] - values(-1e-5)[0]) / 2e-5
+        np.testing.assert_allclose(slopes, np.tile(expected, (4, 1)), atol=1e-4, equal_nan=False)
+
+
+def test_a_huge_coefficient_in_a_slack_constraint_hides_no_term():
+    point, large = cp.Parameter(COLUMNS), cp.Parameter(nonneg=True)
+    problem = cp.Problem(cp.Minimize(cp.sum_squares(x - point)), [x[1:] <= large * x[0]])
+    target = np.linspace(1, 2, COLUMNS)
+    out = ConvexLayer(problem, [point, large], [x])(target, [1e4, 1e9, 1e12])
+    np.testing.assert_allclose(out.values[0], np.tile(target, (3, 1)), atol=1e-8)

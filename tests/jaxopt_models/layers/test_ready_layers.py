@@ -333,3 +333,50 @@ def test_a_utility_with_added_terms():
     assert u.status.code.tolist() == [Status.SOLVED, Status.INFEASIBLE]
     np.testing.assert_allclose(u.values[0], [-6, -4, 0], atol=1e-8)
     np.testing.assert_allclose(change, [-3, 0], atol=1e-6)
+
+
+def test_a_bound_on_the_coefficient_of_a_huge_column_holds_in_the_derivative():
+    layer = LogisticLayer(
+        constraints=lambda coef, _: [coef >= 0], penalty=lambda coef, _: 1e-6 * cp.norm1(coef)
+    )
+    (X, y), direction = simulate("logit", 200), np.cos(np.arange(200))
+
+    @jax.jit
+    def coef(scales, shift):
+        fit = functools.partial(layer, X * scales[None], y)
+        return jax.jvp(lambda t: fit(weights=1 + t * direction).coef * scales, (shift,), (1.0,))
+
+    (values, _), (up, _), (down, _) = (coef(np.ones(3), h) for h in (0.0, 1e-4, -1e-4))
+    assert abs(values[2]) < 1e-9
+    for scales in [1, 1, 1e6], [1, 1e5, 1e8], [1e6, 1e6, 1e6]:
+        found = coef(np.array(scales), 0.0)
+        np.testing.assert_allclose(found, [values, (up - down) / 2e-4], atol=1e-5)
+
+
+def with_years(count):
+    """The years since 2015, the columns year and year², which float32 holds exactly, and y."""
+    rng = np.random.default_rng(0)
+    since = rng.integers(0, count, 300)
+    y = rng.logistic((since - since.mean()) ** 2 / since.var() - 1) > 0
+    return since, np.float32([2015 + since, (2015 + since) ** 2]).T, np.float32(y)
+
+
+def test_float32_gradients_on_years_and_their_squares():
+    (since, X, y), layer = with_years(11), LogisticLayer()
+
+    def gradient(fit, X, y):
+        return jax.grad(lambda w: (f := fit(X, y, weights=w)).coef[1] + f.log_likelihood / 1e4)
+
+    exact = gradient(jm.fit_logistic, 1.0 * np.c_[since, since**2], np.float64(y))(np.ones(300))
+    rough = gradient(layer, X, y)(np.ones(300, np.float32))
+    np.testing.assert_allclose(np.asarray(rough), exact, atol=1e-4 * abs(exact).max())
+
+
+def test_a_penalty_does_not_hide_columns_that_are_only_nearly_collinear():
+    layer = LogisticLayer(penalty=lambda coef, _: 1e-3 * cp.norm1(coef))
+    _, X, y = with_years(4)
+    assert layer(X, y).status == Status.RANK_DEFICIENT
+    centimetres = np.random.default_rng(0).normal(170, 10, 300)
+    lengths = np.c_[centimetres, centimetres / 2.54]
+    expected = jm.fit_logistic(lengths[:, :1], y, l1=1e-3).coef
+    np.testing.assert_allclose(layer(np.float32(lengths), y).coef, [*expected, 0], atol=1e-6)

@@ -1,6 +1,7 @@
 """When a run ends."""
 
 import dataclasses
+import math
 import sys
 from typing import Any
 
@@ -76,11 +77,12 @@ class Stopping:
         ]
 
 
-def _as_target(target: Any) -> Any:
+def _as_target(target: Any, minimize: bool) -> Any:
     """A large whole number is held as an integer if it can be, since float32 would round it."""
     is_number = isinstance(target, int | float | np.number)
-    if is_number and 2**24 < abs(target) < np.inf and target % 1 == 0:
-        whole = int(target)
+    rounds = jnp.result_type(float) == np.float32  # and then no fitness is between whole numbers
+    if is_number and 2**24 < abs(target) < np.inf and (rounds or target % 1 == 0):
+        whole = (math.floor if minimize else math.ceil)(target) if target % 1 else int(target)
         if abs(whole) > sys.float_info.max:
             raise ValueError("target is too large for a float. For no target, pass None.")
         kinds = jnp.result_type(int), np.dtype(np.uint32)
@@ -117,7 +119,7 @@ def as_stopping(
             "max_generations or max_evaluations, or loop over MIMIC.ask and MIMIC.tell."
         )
     return Stopping(
-        None if target is None else _as_target(target),
+        None if target is None else _as_target(target, mimic.minimize),
         None if patience is None else as_scalar("patience", patience),
         stop,
         np.int32(min(evaluations, MAX_EVALUATIONS) - size),

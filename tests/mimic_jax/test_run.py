@@ -75,7 +75,8 @@ def test_the_default_population_fits_the_budget(budget):
 
 
 def test_large_integers_rank_and_reach_a_target_exactly():
-    for base, target in (np.int32(2**30), 2.0**30 + 20), (np.uint32(4e9), 4 * 10**9 + 20):
+    cases = [(np.int32(2**30), 2.0**30 + top) for top in (20, 19.5)]
+    for base, target in *cases, (np.uint32(4e9), 4 * 10**9 + 20):
         fitness = Partial(lambda base, x: base + x.sum().astype(base.dtype), base)
         assert run(fitness=fitness, target=target).best.tolist() == [1] * 20
 

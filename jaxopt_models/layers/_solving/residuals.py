@@ -19,7 +19,6 @@ class Errors(NamedTuple):
     primal: np.ndarray  # b − A x − s
     dual: np.ndarray  # P x + q + Aᵀ z
     worst: np.ndarray  # of those two, as a share of its own terms
-    worst_dual: np.ndarray
     is_complementary: np.ndarray  # each row is tight or idle, as linear ones must be
 
 
@@ -34,6 +33,5 @@ def find_errors(program: ConeProgram, data: ConeData, at: ConeSolution, units: U
     forces = np.abs(data.q) + P.sum_rows(np.abs(bends)) + A.sum_columns(np.abs(pulls)) + units.z
     is_tight = at.s <= TOLERANCE * row_sizes
     is_idle = A.sum_rows(np.abs(pulls) / forces[:, A.columns]) <= TOLERANCE
-    worst_dual = np.abs(dual / forces).max(1)
-    worst = np.maximum(worst_dual, np.abs(primal / row_sizes).max(1, initial=0))
-    return Errors(primal, dual, worst, worst_dual, np.all(is_tight | is_idle, axis=1))
+    worst = np.abs(np.hstack([primal / row_sizes, dual / forces])).max(1)
+    return Errors(primal, dual, worst, np.all(is_tight | is_idle, axis=1))

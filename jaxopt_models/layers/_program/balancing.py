@@ -14,7 +14,7 @@ _LOPSIDED = 2.0**12
 
 class Balancer:
     def __init__(self, program: ConeProgram) -> None:
-        A = program.A
+        self._program, A = program, program.A
         own = ~program.is_added[program.variable_of[A.columns]]
         shared = np.bincount(A.rows[own], minlength=program.rows) > 1
         self._entries = np.flatnonzero(own & shared[A.rows])
@@ -34,3 +34,16 @@ class Balancer:
         lopsided = (excess >= _LOPSIDED).any(1, keepdims=True)
         needed = lopsided & (excess > 1) & (excess < 1e150)
         return np.exp2(-np.floor(np.log2(np.where(needed, excess, 1)))) if needed.any() else None
+
+    def binds(self, data: ConeData, slack: np.ndarray) -> np.ndarray:
+        """Whether such a column remains once the inequalities that are far from tight are gone."""
+        program = self._program
+        is_loose = program.cones.is_inequality & (slack > 1e-3 * program.A.largest_in_rows(data.A))
+        own = self(data._replace(A=np.where(is_loose[:, program.A.rows], 0, data.A)))
+        return np.zeros(len(slack), bool) if own is None else (own != 1).any(1)
+
+    def shares(self, data: ConeData) -> np.ndarray:
+        """How large each unknown's entries are beside the largest in their rows, at most 1."""
+        entries = data.A[:, self._entries]
+        shares = self._by_column(np.nan_to_num(entries / self._by_row(entries)[:, self._rows]))
+        return np.where(shares > 0, shares, 1)

@@ -51,6 +51,10 @@ class SolutionMap:
         values = (self.program.recovery @ np.hstack(solution[:2]).T).T
         return Solved(values, np.hstack([theta, *solution]), code)
 
+    def force(self, theta: np.ndarray) -> np.ndarray:
+        """The size of the objective's slopes."""
+        return self._solver.force(self.program.data(theta))
+
     def _least_weight(self, data: ConeData, at: ConeSolution) -> np.ndarray:
         """One that stands out from the solver's error, and not from the objective."""
         x = np.abs(at.x)

@@ -15,7 +15,6 @@ from jaxopt_models._status import Status
 from jaxopt_models.layers._program.solution_map import SolutionMap, Solved
 from jaxopt_models.layers._ready.model_terms import ModelTerms
 from jaxopt_models.layers._ready.watched_means import WatchedMeans
-from jaxopt_models.layers._solving.cone_solver import find_units
 
 _HARMLESS_BITS = 11
 
@@ -70,7 +69,7 @@ def _posed(terms: ModelTerms, columns: int, intercept: bool, rows: int) -> Solut
 class NewtonStep:
     def __init__(self, terms: ModelTerms, columns: int, intercept: bool, rows: int) -> None:
         self.size = size = columns + intercept
-        whole = _posed(terms, columns, intercept, rows)
+        self._whole = whole = _posed(terms, columns, intercept, rows)
         self.map: SolutionMap | WatchedMeans = whole
         # At most `size` distinct means bind. On few rows Python's overhead is all the cost.
         if rows >= max(8 * size, 150):
@@ -83,11 +82,6 @@ class NewtonStep:
     def solve(self, quadratic: Quadratic) -> Solved:
         return self.map.solve(_flat(quadratic))
 
-    def _force(self, quadratic: Quadratic) -> np.ndarray:
-        """The size of the objective's slopes."""
-        program = self.map.program
-        return find_units(program, program.data(_flat(quadratic)), np.inf).z
-
     def is_unique(self, quadratic: Quadratic, e: np.ndarray, unit: np.ndarray) -> np.ndarray:
         """Whether the user's terms fix what the likelihood leaves free: no tilt can move it.
 
@@ -96,8 +90,8 @@ class NewtonStep:
         """
         curvature = quadratic.curvature
         flat = quadratic._replace(gradient=quadratic.gradient + curvature * e, curvature=0 * e)
-        force = self._force(quadratic)
-        share = np.clip(self._force(flat) / force, 1e-6, 1)
+        force = self._whole.force(_flat(quadratic))
+        share = np.clip(self._whole.force(_flat(flat)) / force, 1e-6, 1)
         soft = flat._replace(curvature=share * curvature)
         size = 1e-7 * share * np.minimum(1 / unit, force)
         tilt = size * (curvature == 0) * np.sqrt(1 + np.arange(e.shape[1]))

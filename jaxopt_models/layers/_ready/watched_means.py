@@ -24,7 +24,7 @@ class WatchedMeans:
         self._rows, self._watched = whole.value_size - 2 * size, few.value_size - 2 * size
         self._start = size * (size + 4)  # of the means in θ, which their slopes follow
         self._end = self._start + self._rows * (size + 1)
-        self.program, self.member_bytes = whole.program, whole.member_bytes
+        self.member_bytes = whole.member_bytes
         self.state_size, self.value_size = whole.state_size + self._watched, whole.value_size
 
     def _places(self, members: np.ndarray, watched: np.ndarray) -> tuple[tuple, tuple]:

@@ -21,7 +21,7 @@ from jaxopt_models.layers._solving.cone_solver import (
 )
 from jaxopt_models.layers._solving.polish import polish
 from jaxopt_models.layers._solving.refinement import refine
-from jaxopt_models.layers._solving.residuals import TOLERANCE, Errors, find_errors
+from jaxopt_models.layers._solving.residuals import find_errors
 
 _FINE = Effort(aim=1e-12, accept=1e-8, step_fraction=0.99, refines=False)
 # On curved cones the solver takes three times as long again for the digits that `polish` adds.
@@ -41,6 +41,10 @@ def _reconciled(program: ConeProgram, data: ConeData, eps: float) -> ConeData | 
 
 def _rescaled(at: ConeSolution, units: Rescaling) -> ConeSolution:
     return ConeSolution(at.x / units.x, at.z / units.z, at.s / units.s)
+
+
+def _restored(at: ConeSolution, units: Rescaling | None) -> ConeSolution:
+    return at if units is None else ConeSolution(at.x * units.x, at.z * units.z, at.s * units.s)
 
 
 class Attempts:
@@ -111,36 +115,61 @@ class Attempts:
             better, code[member] = self._again(take(data, member), code[member[0]], eps)
             if better is not None:
                 put(solution, member, better)
-        if units is not None:
-            solution = ConeSolution(
-                solution.x * units.x, solution.z * units.z, solution.s * units.s
-            )
-        return solution, np.where(finite, code, Status.SOLVER_FAILED)
+        return _restored(solution, units), np.where(finite, code, Status.SOLVER_FAILED)
 
-    def _errors(self, data: ConeData, units: Rescaling | None, at: ConeSolution) -> Errors:
-        data, at = (data, at) if units is None else (units.data, _rescaled(at, units))
-        return find_errors(self._program, data, at, find_units(self._program, data, 1))
+    def _force_units(self, data: ConeData, units: Rescaling | None, largest: float) -> np.ndarray:
+        """The size of the objective's slope in each unknown, as it appears in these units."""
+        if units is None:
+            return find_units(self._program, data, largest).z
+        return find_units(self._program, units.data, largest).z * units.objective / units.x
+
+    def force(self, data: ConeData) -> np.ndarray:
+        """The size of the objective's slopes, in the unknowns that have the unit 1."""
+        own = self._balanced(data)
+        units = None if own is None else self._rescaled(data, own)
+        return self._force_units(data, units, np.inf).min(1, keepdims=True)
+
+    def _confirmed(
+        self, data: ConeData, own: np.ndarray, at: ConeSolution
+    ) -> tuple[ConeSolution, np.ndarray]:
+        """A solution that passes both with the unknowns' `own` units and without, and its status.
+
+        Those units make every check stricter, except the balance of forces on such an unknown.
+        """
+        program, units = self._program, self._rescaled(data, own)
+        assert units is not None
+        floors = self._force_units(data, self._rescaled(data), 1) * self._balanced.shares(data)
+        sizes = find_units(program, units.data, 1)
+        sizes = sizes._replace(z=np.minimum(sizes.z, floors * units.x / units.objective))
+        if program.cones.is_curved:
+            error = find_errors(program, units.data, _rescaled(at, units), sizes).worst
+            return at, np.where(error <= _CAREFUL.accept, Status.SOLVED, Status.SOLVER_FAILED)
+        better, code = refine(self.sensitivity, units.data, _rescaled(at, units), sizes)
+        return _restored(better, units), code
 
     def solve(
         self, data: ConeData, eps: float = 0, fine: bool = False
     ) -> tuple[ConeSolution, np.ndarray]:
         """`eps` is the precision that the parameters were held in. `fine` skips `_ROUGH`."""
-        own, curved = self._balanced(data), self._program.cones.is_curved
+        own = self._balanced(data)
         solution, code = self._in_units(data, self._rescaled(data, own), eps, fine)
         if own is None:
             return solution, code
-        # A smaller unit for an unknown makes every check stricter but its balance of forces.
-        lopsided, tolerance = (own != 1).any(1), _CAREFUL.accept if curved else TOLERANCE
-        holds = self._errors(data, self._rescaled(data), solution).worst_dual <= tolerance
-        code[lopsided & (code == Status.SOLVED) & ~holds] = Status.SOLVER_FAILED
+
+        def confirm(members: np.ndarray) -> None:
+            if members.any():
+                parts = take(data, members), own[members], take(solution, members)
+                better, code[members] = self._confirmed(*parts)
+                put(solution, members, better)
+
+        lopsided = (own != 1).any(1)
+        confirm(lopsided & (code == Status.SOLVED))
         if (again := lopsided & (code != Status.SOLVED)).any():
-            data, own = take(data, again), own[again]
-            other, found = self._in_units(data, self._rescaled(data), eps, fine)
-            errors = self._errors(data, self._rescaled(data, own), other)
-            holds = (errors.worst <= tolerance) & (errors.is_complementary | curved)
-            found[(found == Status.SOLVED) & ~holds] = Status.SOLVER_FAILED
+            rest, first = take(data, again), code.copy()
+            other, code[again] = self._in_units(rest, self._rescaled(rest), eps, fine)
             put(solution, again, other)
-            code[again] = np.where(found == Status.SOLVER_FAILED, code[again], found)
+            confirm(again & (code == Status.SOLVED) & self._balanced.binds(data, solution.s))
+            code = np.where(code == Status.SOLVER_FAILED, first, code)
         return solution, code
 
     def response(self, data: ConeData, at: ConeSolution) -> Response:

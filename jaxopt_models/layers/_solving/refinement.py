@@ -6,7 +6,7 @@ from jaxopt_models._status import Status
 from jaxopt_models.layers._derivative.sensitivity import Response, Sensitivity
 from jaxopt_models.layers._members import put, take
 from jaxopt_models.layers._program.cone_program import ConeData, ConeProgram
-from jaxopt_models.layers._solving.cone_solver import ConeSolution, find_units
+from jaxopt_models.layers._solving.cone_solver import ConeSolution, Units, find_units
 from jaxopt_models.layers._solving.residuals import TOLERANCE, Errors, find_errors
 
 _MAX_STEPS = 40
@@ -29,13 +29,14 @@ def _step(
 
 
 def refine(
-    sensitivity: Sensitivity, data: ConeData, at: ConeSolution
+    sensitivity: Sensitivity, data: ConeData, at: ConeSolution, units: Units | None = None
 ) -> tuple[ConeSolution, np.ndarray]:
-    """The better solution and its status."""
+    """The better solution and its status. `units` are those of the check, if not the usual."""
     program, best, members = sensitivity.program, at, np.arange(len(at.x))
     code, length = np.full(len(members), Status.SOLVER_FAILED), np.ones((len(members), 1))
+    units = find_units(program, data, 1) if units is None else units
     for _ in range(_MAX_STEPS):
-        errors = find_errors(program, data, at, find_units(program, data, 1))
+        errors = find_errors(program, data, at, units)
         done = (errors.worst <= TOLERANCE) & errors.is_complementary
         code[members[done]] = Status.SOLVED
         put(best, members[done], take(at, done))
@@ -43,6 +44,6 @@ def refine(
         if not going.any():
             break
         members, data, centering = members[going], take(data, going), 1.001 - length[going]
-        at, errors = take(at, going), take(errors, going)
+        at, errors, units = take(at, going), take(errors, going), take(units, going)
         at, length = _step(program, sensitivity.at(data, at), at, errors, centering / 2)
     return best, code

@@ -116,9 +116,13 @@ def test_timestamps_and_dollars_among_the_columns(loss, constraints):
         np.testing.assert_allclose(slopes, np.tile(expected, (4, 1)), atol=1e-4, equal_nan=False)
 
 
-def test_a_huge_coefficient_in_a_slack_constraint_hides_no_term():
+@pytest.mark.parametrize("kind", ["slack", "output"])
+def test_a_huge_coefficient_hides_no_term(kind):
     point, large = cp.Parameter(COLUMNS), cp.Parameter(nonneg=True)
-    problem = cp.Problem(cp.Minimize(cp.sum_squares(x - point)), [x[1:] <= large * x[0]])
-    target = np.linspace(1, 2, COLUMNS)
-    out = ConvexLayer(problem, [point, large], [x])(target, [1e4, 1e9, 1e12])
-    np.testing.assert_allclose(out.values[0], np.tile(target, (3, 1)), atol=1e-8)
+    link = x[1:] <= large * x[0] if kind == "slack" else cp.Variable(COLUMNS) == large * x
+    problem = cp.Problem(cp.Minimize(cp.sum_squares(x - point)), [link, x >= 0])
+    layer, target = ConvexLayer(problem, [point, large], [x]), np.linspace(2, -1, COLUMNS)
+    sizes = [1e4, 1e6, 1e9] + [1e12, 1e30] * (kind == "slack")
+    found = jax.jvp(lambda point: layer(point, sizes).values[0], (target,), (np.ones(COLUMNS),))
+    for values, expected in zip(found, (target.clip(0), 1.0 * (target > 0)), strict=True):
+        np.testing.assert_allclose(values, np.tile(expected, (len(sizes), 1)), atol=1e-6)

@@ -353,6 +353,16 @@ def test_a_bound_on_the_coefficient_of_a_huge_column_holds_in_the_derivative():
         np.testing.assert_allclose(found, [values, (up - down) / 2e-4], atol=1e-5)
 
 
+def test_terms_on_huge_columns_fix_what_they_would_on_others():
+    X, y = simulate("logit", 80)
+    copies = 1e4 * X[:, [0, 1, 0]]
+    ridge = LogisticLayer(penalty=lambda coef, _: cp.sum_squares(coef))(copies, y)
+    np.testing.assert_allclose(ridge.coef, jm.fit_logistic(copies, y, l2=2.0).coef, rtol=1e-3)
+    tied = LogisticLayer(constraints=lambda coef, _: [cp.sum(coef) == 0])(X * [1e9, 1, 1], y)
+    expected = jm.fit_logistic(np.c_[X[:, 0] - X[:, 2] / 1e9, X[:, 1] - X[:, 2]], y).coef
+    np.testing.assert_allclose(tied.coef[:2] * np.array([1e9, 1]), expected, rtol=1e-6)
+
+
 def with_years(count):
     """The years since 2015, the columns year and year², which float32 holds exactly, and y."""
     rng = np.random.default_rng(0)

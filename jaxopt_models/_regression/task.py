@@ -102,7 +102,7 @@ def check_fit_count(task: Task, count: int, request: str, way_out: str) -> None:
 @functools.partial(jax.jit, static_argnames="fall_back")
 @on_any_mesh
 def run(task: Task, fall_back: bool) -> Fit:
-    return run_in_sequence(task, None, fall_back)[0]
+    return run_in_sequence(task, None, None, fall_back)[0]
 
 
 def checked(task: Task) -> tuple[Data, Array | float, Array]:
@@ -113,10 +113,10 @@ def checked(task: Task) -> tuple[Data, Array | float, Array]:
     return data, constant, first_failure(code, no_rows, task.penalty.status())
 
 
-def run_in_sequence(task: Task, hessian: Any, fall_back: bool) -> tuple[Fit, Any]:
+def run_in_sequence(task: Task, hessian: Any, transposed: Any, fall_back: bool) -> tuple[Fit, Any]:
     """A fit to large data can take over the Hessian of the one before, and pass on its own."""
     data, constant, code = checked(task)
-    start = Start(None if task.start is None else jnp.append(*task.start), hessian)
+    start = Start(None if task.start is None else jnp.append(*task.start), hessian, transposed)
     solution = differentiable_solve(task.model, fall_back, (data, task.penalty), start, code)
     return as_fit(task, data, constant, solution), lax.stop_gradient(solution.hessian)
 

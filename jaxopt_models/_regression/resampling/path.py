@@ -27,6 +27,7 @@ from jaxopt_models._regression.task import (
     check_options,
     run_in_sequence,
 )
+from jaxopt_models._regression.units.blocks import transposed_copy
 from jaxopt_models._regression.units.problem import standardize
 from jaxopt_models._regression.units.scaling import Scaling
 from jaxopt_models._shards import on_any_mesh
@@ -141,6 +142,8 @@ class _Trail(NamedTuple):
 @on_any_mesh
 def follow(task: Task, grid: Grid, fall_back: bool) -> Path:
     shape, dtype = task.penalty.l2.shape, task.penalty.l2.dtype
+    is_tall = suits_sampling(task.model, task.data, True)
+    transposed = transposed_copy(task.data.X) if is_tall else None
 
     def fit_next(trail: _Trail, values: tuple[Array, Grid]) -> tuple[_Trail, Path]:
         index, (given, l2, share) = values
@@ -153,7 +156,7 @@ def follow(task: Task, grid: Grid, fall_back: bool) -> Path:
             penalty = penalty._replace(l1=jnp.broadcast_to(l1, shape))
         strength = lax.stop_gradient(l1.sum() + l2.sum())
         step = task._replace(penalty=penalty, start=trail.guess(strength))
-        fit, hessian = run_in_sequence(step, trail.hessian, fall_back)
+        fit, hessian = run_in_sequence(step, trail.hessian, transposed, fall_back)
         if share is not None:
             due = any_member((index == 0) & (given < 0))  # a fold is given its penalties
             top = lax.cond(due, _largest_l1, lambda *_: top, task, fit)
@@ -169,7 +172,7 @@ def follow(task: Task, grid: Grid, fall_back: bool) -> Path:
     parameters, size = unknown(2, shape[0] + 1), shape[0] + task.model.intercept
     if task.start is not None:
         parameters = parameters.at[1].set(lax.stop_gradient(jnp.append(*task.start)))
-    hessian = unknown(size, size) if suits_sampling(task.model, task.data, True) else None
+    hessian = unknown(size, size) if is_tall else None
     trail = varying_like(_Trail(parameters, unknown(2), hessian, jnp.zeros((), dtype)), task, grid)
     return lax.scan(forgetful(fit_next), trail, (jnp.arange(len(grid.l1)), grid))[1]
 

@@ -19,7 +19,7 @@ from jaxopt_models._regression.units.blocks import (
     take,
     take_rows,
 )
-from jaxopt_models._regression.units.design import StandardBlock, UnshiftedBlock
+from jaxopt_models._regression.units.design import StandardBlock, TransposedBlock, UnshiftedBlock
 from jaxopt_models._regression.units.scaling import (
     Scaling,
 )
@@ -73,7 +73,12 @@ def from_samples(
 
 
 def from_all_rows(
-    fn: Callable[..., Any], data: Data, scaling: Scaling, beta: Array, skip: Array
+    fn: Callable[..., Any],
+    data: Data,
+    scaling: Scaling,
+    beta: Array,
+    skip: Array,
+    transposed: Array | None,
 ) -> Any:
     """The sum of `fn(block, η, rows)`, which gives the block's `sums` and a scalar."""
     zero = jnp.zeros((), beta.dtype)
@@ -90,7 +95,8 @@ def from_all_rows(
 
     if not stays_in_cache(data.X):
         return by_blocks(skip)
-    whole, rows = UnshiftedBlock(data.X, scaling), data._replace(weights=data.row_weights())
+    rows, whole = data._replace(weights=data.row_weights()), UnshiftedBlock(data.X, scaling)
+    whole = whole if transposed is None else TransposedBlock(transposed, scaling)
 
     def at_once(_: Any) -> Any:
         return fn(whole, whole.predictor(beta) + rows.row_offsets(), rows)

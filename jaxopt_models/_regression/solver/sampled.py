@@ -42,10 +42,11 @@ _MAX_SETBACKS = 5  # steps on all the rows that fail, or that a full Hessian lea
 
 
 class Start(NamedTuple):
-    """Either part may be None, or NaN, for none."""
+    """Any part may be None for none, and the first two may be NaN."""
 
     parameters: Any = None  # the intercept, then the coefficients
     hessian: Any = None  # from an `Attempt` on the same data
+    transposed: Any = None  # from `transposed_copy`
 
 
 class Attempt(NamedTuple):
@@ -162,7 +163,7 @@ def _by_gradients(
         return block.sums(row_pulls(family, eta, rows)[0]), total_log_density(family, eta, rows)
 
     def loss_and_gradient(beta: Array) -> tuple[Array, Array]:
-        sums, value = from_all_rows(row_sums, data, scaling, beta, jnp.array(False))
+        sums, value = from_all_rows(row_sums, data, scaling, beta, jnp.array(False), None)
         gradient = StandardBlock.join(sums, scaling) / scaling.mean_weight + ridge * beta
         return matmul(ridge, beta**2) / 2 - value / scaling.mean_weight, gradient
 
@@ -220,7 +221,7 @@ def minimize(model: Model, data: Data, penalty: Penalty, start: Start, wanted: A
         kept = beta, state.proposal.hessian, jnp.array(True)
         estimate, hessian, trusted = when(state.refresh, refresh, kept, data)
         exact = state.stage == _EXACT
-        sums, value = from_all_rows(row_sums, data, scaling, beta, ~exact)
+        sums, value = from_all_rows(row_sums, data, scaling, beta, ~exact, start.transposed)
         gradient = StandardBlock.join(sums, scaling) / scaling.mean_weight
         return jnp.where(exact, gradient, estimate) + penalty.l2 * beta, value, hessian, trusted
 

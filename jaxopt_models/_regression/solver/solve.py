@@ -212,7 +212,7 @@ def solve(
     first, *others = methods + [_by_newton] * (fall_back or not methods)
 
     def go_on(method: Any, attempt: Solution) -> Solution:
-        reached = Start(attempt.parameters, attempt.hessian)
+        reached = start._replace(parameters=attempt.parameters, hessian=attempt.hessian)
         solution = method(model, data, penalty, reached, code, linearize)
         return solution._replace(steps=solution.steps + attempt.steps)
 

@@ -43,6 +43,13 @@ def stays_in_cache(X: Any) -> bool:
     return not isinstance(X, Borrowed) and X.size * X.dtype.itemsize <= 32 * piece_size(1)
 
 
+def transposed_copy(X: Any) -> Array | None:
+    """Xᵀ, if it pays a long sequence of fits. An accelerator gains nothing by skipping columns."""
+    if not (jax.default_backend() == "cpu" and stays_in_cache(X) and part_count(X) == 1):
+        return None
+    return lax.optimization_barrier(lax.stop_gradient(X).T)
+
+
 def borrow(X: Any) -> Any:
     """X, in a form that `jit` does not copy. On a CPU that copy takes longer than the fit.
 

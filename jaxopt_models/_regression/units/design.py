@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxopt_models._arrays import matmul, matvec, vecmat
-from jaxopt_models._batching import any_member, varying_like
+from jaxopt_models._batching import any_member, varying_like, when
 from jaxopt_models._regression.units.blocks import (
     Block,
     block_size,
@@ -99,14 +99,41 @@ class UnshiftedBlock(StandardBlock):
         eps = float(jnp.finfo(self.scaling.scale.dtype).eps)
         return (self.scaling.displacement() <= max(1, 1e-13 / eps)).all()
 
-    def predictor(self, beta: Array) -> Array:
-        coef = beta[int(self.scaling.intercept) :] / self.scaling.scale
-        return super().predictor(beta) - matmul(self.scaling.center, coef)
+    def _times(self, coef: Array) -> Array:
+        return matmul(self.block.values, coef)
 
-    def sums(self, slopes: Array) -> tuple[Array, Array]:
+    def _after(self, slopes: Array) -> Array:
         # A product adds the rows one by one, which float32 cannot afford if they are sorted.
         times = _vecmat_in_runs if slopes.dtype == jnp.float32 else matmul
-        return slopes.sum(), times(slopes, self.block.values) - slopes.sum() * self.scaling.center
+        return times(slopes, self.block.values)
+
+    def predictor(self, beta: Array) -> Array:
+        first = int(self.scaling.intercept)
+        coef = beta[first:] / self.scaling.scale
+        return self._times(coef) + (beta[:first].sum() - matmul(self.scaling.center, coef))
+
+    def sums(self, slopes: Array) -> tuple[Array, Array]:
+        return slopes.sum(), self._after(slopes) - slopes.sum() * self.scaling.center
+
+
+class TransposedBlock(UnshiftedBlock):
+    """The same from Xᵀ, where a sparse β reads only its own columns."""
+
+    def __init__(self, transposed: Array, scaling: Scaling) -> None:
+        self.block, self.live, self.scaling = Block(transposed, 1), None, scaling
+
+    def _times(self, coef: Array) -> Array:
+        columns, count = self.block.values, jnp.count_nonzero(coef)
+        (places,), is_dense = jnp.nonzero(coef, size=len(coef)), 3 * count > len(coef)
+
+        def add_column(k: Array, total: Array) -> Array:
+            return total + coef[places[k]] * columns[places[k]]
+
+        total = when(is_dense, lambda _: matmul(coef, columns), jnp.zeros_like(columns[0]), coef)
+        return lax.fori_loop(0 * count, jnp.where(is_dense, 0, count), add_column, total)
+
+    def _after(self, slopes: Array) -> Array:
+        return matmul(self.block.values, slopes)
 
 
 @jax.tree_util.register_dataclass

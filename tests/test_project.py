@@ -19,9 +19,8 @@ from examples import equal_blocks, own_model
 ROOT = Path(__file__).parent.parent
 
 
-def python(*arguments):
-    """Run as users do, without the tests' compiler flags."""
-    command, environment = [sys.executable, *map(str, arguments)], os.environ | {"XLA_FLAGS": ""}
+def python(*arguments, **environment):
+    command, environment = [sys.executable, *map(str, arguments)], os.environ | environment
     process = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert process.returncode == 0, process.stderr
     return process.stdout
@@ -49,7 +48,8 @@ def test_tour(tmp_path):
 
 
 def test_well_chosen_questions_settle_more(tmp_path):
-    output = python("-m", "examples.next_question", tmp_path / "regions.png")
+    """This one runs with the compiler's own defaults, as a user's program does."""
+    output = python("-m", "examples.next_question", tmp_path / "regions.png", XLA_FLAGS="")
     chosen, unchosen = np.array(re.findall(r"([\d.]+)% +([\d.]+)%", output), float).T
     assert (np.diff(chosen) < 0).all()
     assert chosen[-1] < unchosen[-1]
